@@ -1,0 +1,1 @@
+"""The ways in: each front end turns a model into a `Workload`."""

@@ -1,0 +1,28 @@
+"""Search NPU designs for PyTorch models. Names load on first use, so that importing this package is instant."""
+
+from importlib import import_module
+from typing import Any
+
+__version__ = "0.1.0"
+
+_HOME_OF = {
+    "Hardware": "simulator.hardware",
+    "InfeasibleError": "simulator.errors",
+    "InputError": "simulator.errors",
+    "ModelingWarning": "simulator.errors",
+    "Report": "simulator.report",
+    "Workload": "compiler.workload",
+    "simulate": "compiler.pipeline",
+}
+__all__ = list(_HOME_OF)
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOME_OF:
+        raise AttributeError(f"module 'dse' has no attribute '{name}'")
+    value = globals()[name] = getattr(import_module(_HOME_OF[name]), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]
