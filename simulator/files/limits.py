@@ -1,0 +1,19 @@
+"""Bounds on what is read, set well above real use. docs/files.md states them."""
+
+MAX_YAML_BYTES = 1 << 20  # Also for .cfg files.
+MAX_TABLE_BYTES = 256 << 20
+MAX_YAML_DEPTH = 32
+MAX_YAML_VALUES = 100_000  # With every alias expanded.
+MAX_BASE_CHAIN = 32
+MAX_NUMBER_CHARACTERS = 64
+
+MAX_INPUTS = 64
+MAX_TENSOR_AXES = 16
+MAX_TENSOR_ELEMENTS = 1 << 40
+MAX_TOPOLOGY_LAYERS = 100_000
+MAX_MACS = 1 << 62  # Counters are 64 bits wide.
+
+MAX_MODELS = 1000
+MAX_AXIS_VALUES = 10_000
+MAX_GRID_POINTS = 10_000_000
+MAX_TRIALS = 10_000_000
