@@ -1,0 +1,128 @@
+"""The `models` of an experiment."""
+
+import re
+from collections import Counter
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import NamedTuple
+
+from dse.experiment import ModelEntry
+from dse.experiment_file.fields import Field, choice_field, name_field, quantity_field, read_fields
+from dse.experiment_file.metrics import MODEL_LIMITS_SCHEMA
+from simulator.files.limits import MAX_MODELS
+from simulator.files.nodes import Node
+from simulator.files.shapes import canonical_inputs
+from simulator.files.text import is_file, named_path, no_such_file
+
+
+class ReadModel(NamedTuple):
+    entry: ModelEntry
+    node: Node
+    limits: Node | None
+
+
+def _read_model(node: Node) -> str:
+    with node.located():
+        model = _with_absolute_path(node)
+    return model
+
+
+def _with_absolute_path(node: Node) -> str:
+    text, folder = node.text(), node.file.parent
+    if text.startswith("hf:"):
+        local = named_path(text[3:], folder)
+        return f"hf:{local.resolve()}" if text[3:] and is_file(local / "config.json") else text
+    script = re.fullmatch(r"(.+\.py)(:[\w.]*)?", text, re.IGNORECASE)
+    if not script and not re.search(r"[/\\]|^[^:]*\.[A-Za-z]\w*$", text):
+        return text
+    path = named_path(script[1] if script else text, folder)
+    if not is_file(path):
+        raise node.error(no_such_file(path))
+    return f"{path.parent.resolve() / path.name}{script[2] or '' if script else ''}"
+
+
+def _read_input(node: Node) -> str:
+    def plain(part: Node) -> object:
+        return [plain(item) for item in part.items()] if isinstance(part.value, list) else part.text()
+
+    with node.located():
+        return canonical_inputs(plain(node))
+
+
+OPTION_FIELDS = {
+    "phase": choice_field("For a language model: read a prompt, or make one token.", ("prefill", "decode")),
+}
+MODEL_FIELDS = {
+    "model": Field(
+        _read_model,
+        {"description": "A name from `dse list`, hf:REPO, file.py:factory, or a model file.", "type": "string"},
+    ),
+    "name": name_field("Labels this entry's rows and metrics."),
+    "input": Field(
+        _read_input,
+        {"description": "Input shapes, such as 1x3x224x224 or 1x128:int64.", "type": ["string", "integer", "array"]},
+    ),
+    "weight": quantity_field("This model's share in the suite's mean.", None, high=10**12),
+    "requests_per_s": quantity_field("The rate at which requests for this model arrive.", "/s", high=10**9),
+    "limits": Field(lambda node: node, MODEL_LIMITS_SCHEMA),
+    **OPTION_FIELDS,
+}
+
+
+def read_models(node: Node) -> list[ReadModel]:
+    if len(node.items()) > MAX_MODELS:
+        raise node.error(f"is past the limit of {MAX_MODELS:,} models")
+    if isinstance(node.value, str) and re.fullmatch(r"\w+( *[,;] *\w+)+", node.value):
+        return _with_distinct_names([_read_entry(item) for item in node.split_items()])
+    return _with_distinct_names([_read_entry(item) for item in node.items()])
+
+
+def _read_entry(node: Node) -> ReadModel:
+    """The entry's name stays empty unless it was typed."""
+    if not isinstance(node.value, dict):
+        return ReadModel(ModelEntry(name="", model=_read_model(node)), node, None)
+    values = read_fields(node, MODEL_FIELDS)
+    node.required("model")
+    options = {key: values.pop(key) for key in OPTION_FIELDS if key in values}
+    limits = values.pop("limits", None)
+    return ReadModel(ModelEntry(**{"name": "", **values}, options=options), node, limits)
+
+
+def _with_distinct_names(models: list[ReadModel]) -> list[ReadModel]:
+    """Entries of one model are named for what differs between them, or else numbered."""
+    taken: set[str] = set()
+    for model in models:
+        if model.entry.name in taken:
+            raise model.node.required("name").error(f"'{model.entry.name}' names two models; rename one")
+        taken |= {model.entry.name} - {""}
+    unnamed = [model.entry for model in models if not model.entry.name]
+    uses = Counter(_short_name(entry.model) for entry in unnamed)
+    shared_traits = Counter((_short_name(entry.model), trait) for entry in unnamed for trait in _traits(entry))
+    named = []
+    for model in models:
+        name = model.entry.name
+        if not name:
+            short = _short_name(model.entry.model)
+            telling = [trait for trait in _traits(model.entry) if shared_traits[short, trait] < uses[short]]
+            name = _first_free("_".join([short, *telling]), taken)
+            taken.add(name)
+        named.append(model._replace(entry=replace(model.entry, name=name)))
+    return named
+
+
+def _short_name(model: str) -> str:
+    if model.startswith("hf:"):
+        return PurePosixPath(model[3:]).name
+    if factory := re.search(r":([\w.]+)$", model):
+        return factory[1]
+    return Path(model).stem if Path(model).is_absolute() else model
+
+
+def _traits(entry: ModelEntry) -> list[str]:
+    texts = [*map(str, entry.options.values()), *([entry.input] if entry.input else [])]
+    return [re.sub(r"\W+", "_", text)[:40] for text in dict.fromkeys(texts)]
+
+
+def _first_free(name: str, taken: set[str]) -> str:
+    candidates = (name if count == 1 else f"{name}_{count}" for count in range(1, len(taken) + 2))
+    return next(candidate for candidate in candidates if candidate not in taken)

@@ -1,0 +1,111 @@
+"""An experiment file's keys, and the checks between them."""
+
+import math
+import os
+import warnings
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from dse.experiment import COMBINERS, SAMPLERS, Experiment, Serving
+from dse.experiment_file.fields import (
+    Field,
+    choice_field,
+    name_field,
+    one_or_list,
+    quantity_field,
+    read_fields,
+    table_schema,
+    whole_field,
+)
+from dse.experiment_file.metrics import LIMITS_SCHEMA, MINIMIZE_SCHEMA, read_limits, read_minimize
+from dse.experiment_file.models import MODEL_FIELDS, read_models
+from dse.experiment_file.space import read_space
+from dse.shipped import shipped_folder
+from simulator.errors import ModelingWarning
+from simulator.files.limits import MAX_GRID_POINTS, MAX_TRIALS
+from simulator.files.nodes import Node
+from simulator.files.text import find_file
+from simulator.files.yaml_file import plain_data, read_yaml
+from simulator.hardware import KEYS, Hardware
+from simulator.hardware_files import hardware_from_node
+
+SERVING_FIELDS = {
+    "policy": choice_field("Which request runs next.", ("fifo", "round_robin")),
+    "max_batch": whole_field("The most requests that run as one batch.", 1, 1024),
+    "max_wait_s": quantity_field("How long a request may wait for its batch to fill.", "s", high=3600, allow_zero=True),
+    "requests": whole_field("Requests simulated for each design.", 100, 10_000_000),
+}
+
+
+def _read_resolved(node: Node) -> dict[str, Any]:
+    return {key: plain_data(value) for key, value in node.entries().items()}
+
+
+def _unread(node: Node) -> Node:
+    """For keys that can be read only once the models are known."""
+    return node
+
+
+_MODEL_SCHEMA = {"anyOf": [MODEL_FIELDS["model"].schema, table_schema(MODEL_FIELDS, ["model"])]}
+EXPERIMENT_FIELDS = {
+    "name": name_field("Names the study and its MLflow experiment. By default, the file's name."),
+    "models": Field(read_models, {"description": "The models to run.", "anyOf": one_or_list(_MODEL_SCHEMA)}),
+    "hardware": Field(hardware_from_node, {"$ref": "#/definitions/hardware"}),
+    "space": Field(read_space, {"$ref": "#/definitions/space"}),
+    "minimize": Field(_unread, MINIMIZE_SCHEMA),
+    "limits": Field(_unread, LIMITS_SCHEMA),
+    "combine": choice_field("How the models' figures become the suite's.", COMBINERS),
+    "sampler": choice_field("How the next designs are chosen.", SAMPLERS),
+    "trials": whole_field("Designs to try. By default 100, or every point of a grid.", 1, MAX_TRIALS),
+    "seed": whole_field("The same seed gives the same trials.", 0, 2**32 - 1),
+    "batch_size": whole_field("Trials asked of the sampler at a time.", 1, 100_000),
+    "pair_timeout_s": quantity_field("The time that one model on one design may take.", "s", high=10**6),
+    "serving": Field(
+        lambda node: Serving(**read_fields(node, SERVING_FIELDS)),
+        {"description": "How requests are served, where models have rates.", **table_schema(SERVING_FIELDS)},
+    ),
+    "resolved": Field(_read_resolved, {"description": "Versions and hashes, written by `dse run`.", "type": "object"}),
+}
+REQUIRED_KEYS = ("models", "space")
+
+
+def shipped_experiments() -> list[Path]:
+    return sorted(shipped_folder("experiments").glob("*.yaml"))
+
+
+def load_experiment(source: str | os.PathLike[str]) -> Experiment:
+    """The experiment in a file, or the shipped one of that name."""
+    path = find_file(os.fspath(source), Path(), shipped_experiments(), "experiment")
+    root = read_yaml(path)
+    if root.fields() and root.fields().keys() <= {*KEYS, "base", "format"}:
+        raise root.error("this is a hardware or a space file; an experiment has 'models' and 'space'")
+    values = read_fields(root, EXPERIMENT_FIELDS)
+    for key in REQUIRED_KEYS:
+        root.required(key)
+
+    models = values.pop("models")
+    entries = tuple(model.entry for model in models)
+    blocks = [("", values["limits"])] if "limits" in values else []
+    blocks += [(f"{model.entry.name}.", model.limits) for model in models if model.limits]
+    values["limits"] = read_limits(blocks, entries)
+    if "minimize" in values:
+        values["minimize"] = read_minimize(values["minimize"], entries)
+    experiment = Experiment(**{"name": path.stem, "hardware": Hardware.load("edge"), **values}, models=entries)
+    return _checked(experiment, root.fields())
+
+
+def _checked(experiment: Experiment, nodes: dict[str, Node]) -> Experiment:
+    if "serving" in nodes and all(model.requests_per_s is None for model in experiment.models):
+        raise nodes["serving"].error("has no requests to serve; give the models requests_per_s")
+    if "dram_gb_s" in experiment.space and experiment.hardware.dram_mm2_per_gb_s == 0:
+        message = "bandwidth costs no area in this search, since the hardware's dram_mm2_per_gb_s is 0"
+        warnings.warn(message, ModelingWarning, stacklevel=1)
+    if experiment.sampler != "grid":
+        return experiment
+    points = math.prod(map(len, experiment.space.values()))
+    if points > MAX_GRID_POINTS:
+        raise nodes["sampler"].error(
+            f"a grid of {points:,} points is past the limit of {MAX_GRID_POINTS:,}; narrow the space, or use tpe"
+        )
+    return experiment if "trials" in nodes else replace(experiment, trials=points)

@@ -1,0 +1,38 @@
+"""An experiment as plain data that needs no preset, space file or default to load again."""
+
+from dataclasses import asdict
+from typing import Any
+
+from dse.experiment import Experiment, ModelEntry
+
+
+def experiment_to_dict(experiment: Experiment) -> dict[str, Any]:
+    """Dump it with `sort_keys=False`: the order of a space's axes is part of the experiment."""
+    has_rates = any(model.requests_per_s is not None for model in experiment.models)
+    return _without_none(
+        {
+            "name": experiment.name,
+            "models": [_model_to_dict(model) for model in experiment.models],
+            "hardware": experiment.hardware.to_dict(),
+            "space": {key: list(values) for key, values in experiment.space.items()},
+            "minimize": list(experiment.minimize),
+            "limits": dict(experiment.limits),
+            "combine": experiment.combine,
+            "sampler": experiment.sampler,
+            "trials": experiment.trials,
+            "seed": experiment.seed,
+            "batch_size": experiment.batch_size,
+            "pair_timeout_s": experiment.pair_timeout_s,
+            "serving": asdict(experiment.serving) if has_rates else None,
+            "resolved": dict(experiment.resolved) or None,
+        }
+    )
+
+
+def _model_to_dict(model: ModelEntry) -> dict[str, Any]:
+    named = {"name": model.name, "model": model.model, "input": model.input, **model.options}
+    return _without_none({**named, "weight": model.weight, "requests_per_s": model.requests_per_s})
+
+
+def _without_none(values: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in values.items() if value is not None}
