@@ -23,8 +23,7 @@ class ReadModel(NamedTuple):
 
 def _read_model(node: Node) -> str:
     with node.located():
-        model = _with_absolute_path(node)
-    return model
+        return _with_absolute_path(node)
 
 
 def _with_absolute_path(node: Node) -> str:

@@ -1,7 +1,8 @@
 """Bounds on what is read, set well above real use. docs/files.md states them."""
 
 MAX_YAML_BYTES = 1 << 20  # Also for .cfg files.
-MAX_TABLE_BYTES = 256 << 20
+MAX_TOPOLOGY_BYTES = 16 << 20
+MAX_TABLE_BYTES = 256 << 20  # Any other table, such as an arrival trace.
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 100_000  # With every alias expanded.
 MAX_BASE_CHAIN = 32
