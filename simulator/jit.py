@@ -1,0 +1,60 @@
+"""Numba decorators for the hot path.
+
+`compiled` marks a function that Python calls; its machine code is cached on disk. `internal` marks one that only
+compiled code calls, and `inlined` a small one of those. None of them may allocate: arrays are passed in, which
+spares reference counting. Numba notices only changes to a cached function's own file, so the cache's folder is named
+after all the compiled source that the function can reach: that in its own folder and in this one.
+"""
+
+import hashlib
+import tempfile
+from collections.abc import Callable
+from functools import cache
+from pathlib import Path
+from typing import Any, TypeVar, cast
+
+import numba
+
+from simulator.cache_folder import cache_folder
+
+Function = TypeVar("Function", bound=Callable[..., Any])
+Record = Any  # One element of a NumPy structured array; compiled code reads its fields as attributes.
+
+_OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
+
+
+def compiled(function: Function) -> Function:
+    dispatcher = numba.njit(**_OPTIONS)(function)
+    folder = code_cache_folder(Path(function.__code__.co_filename).parent)
+    if folder is not None:
+        users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
+        try:
+            dispatcher.enable_caching()
+        finally:
+            numba.config.CACHE_DIR = users_folder
+    return cast(Function, dispatcher)
+
+
+def internal(function: Function) -> Function:
+    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+
+
+def inlined(function: Function) -> Function:
+    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+
+
+@cache
+def code_cache_folder(source_folder: Path) -> Path | None:
+    """None where the cache cannot be written; every process then compiles for itself."""
+    digest = hashlib.sha256(f"{numba.__version__} {source_folder}".encode())
+    for path in sorted({*source_folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}):
+        source = path.read_bytes()
+        if b"simulator.jit" in source:
+            digest.update(source)
+    folder = cache_folder() / "code" / digest.hexdigest()[:16]
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        tempfile.TemporaryFile(dir=folder).close()
+    except OSError:
+        return None
+    return folder
