@@ -1,0 +1,84 @@
+"""The records that the serving engine works on. Times are in cycles, and links are indices, with NONE for no one."""
+
+import numpy as np
+
+NONE = -1
+
+# What `engine.advance` stopped for.
+DRAINED, FINISHED, NEEDS_KERNELS = range(3)
+
+# A row a kernel; each compiled model is a run of rows.
+KERNEL = np.dtype(
+    [
+        ("end", "f8"),  # From the start of its model, run alone.
+        ("dram_share", "f8"),  # Of the chip's bandwidth, run alone.
+        ("switch_cycles", "f8"),  # To write out, or to read back, what is in SRAM when it ends.
+        ("last", "i8"),  # The last kernel of its model.
+    ]
+)
+
+REQUEST = np.dtype(
+    [
+        ("arrival", "f8"),
+        ("line", "i8"),
+        ("batch", "i8"),
+        ("next_in_line", "i8"),
+        ("next_waiting", "i8"),  # In its partition, whatever the line.
+    ]
+)
+
+# The waiting requests that may share a batch, oldest first.
+LINE = np.dtype([("partition", "i8"), ("head", "i8"), ("tail", "i8"), ("length", "i8")])
+
+BATCH = np.dtype(
+    [
+        ("size", "i8"),
+        ("first_request", "i8"),  # The others follow by `next_in_line`.
+        ("kernel", "i8"),
+        ("progress", "f8"),  # On the scale of KERNEL's `end`.
+        ("start", "f8"),
+        ("finish", "f8"),
+        ("busy_cycles", "f8"),  # For how long it held its cores.
+        ("paused_at", "f8"),
+        ("next_paused", "i8"),
+    ]
+)
+
+# Cores that work on one batch at a time.
+PARTITION = np.dtype(
+    [
+        ("running", "i8"),
+        ("between_kernels", "?"),
+        ("switch_cycles", "f8"),  # Still to go before the running batch computes.
+        ("waiting", "i8"),  # Requests in no batch yet.
+        ("oldest", "i8"),  # The ends of the list of waiting requests.
+        ("newest", "i8"),
+        ("paused_head", "i8"),  # The ends of the list of batches that wait for another turn.
+        ("paused_tail", "i8"),
+        ("step_kernel", "i8"),  # The kernel with which the current step ends, or NONE for a switch.
+        ("step_cycles", "f8"),  # What is left of that step, run alone.
+        ("dram_share", "f8"),
+        ("speed", "f8"),  # 1 when alone.
+    ],
+    align=True,
+)
+
+CONTROL = np.dtype(
+    [
+        ("now", "f8"),
+        ("arrived", "i8"),  # How much of the order of arrivals has been taken in.
+        ("batches", "i8"),
+        ("max_batch", "i8"),
+        ("max_wait", "f8"),
+        ("round_robin", "?"),
+        ("stop_at_finish", "?"),
+        ("finished_batch", "i8"),
+        # With NEEDS_KERNELS the engine asks about a batch. The caller answers in the table of first kernels, or
+        # here for this batch alone: with a size, which may be smaller, and a kernel, or NONE if the batch fails.
+        ("asked_line", "i8"),
+        ("asked_size", "i8"),
+        ("answer_size", "i8"),
+        ("answer_kernel", "i8"),
+    ],
+    align=True,
+)
