@@ -3,14 +3,10 @@
 All state is in the arrays of `dse.serving.state`, so the loop can stop and go on later.
 """
 
-from typing import Any
-
 import numpy as np
 
 from dse.serving.state import DRAINED, FINISHED, NEEDS_KERNELS, NONE
-from simulator.jit import compiled
-
-Record = Any  # A row of a structured array; writing to it writes to the array.
+from simulator.jit import Record, compiled, inlined
 
 
 @compiled
@@ -77,7 +73,7 @@ def advance(
             return FINISHED
 
 
-@compiled
+@inlined
 def _take_arrivals(
     control: Record, partitions: np.ndarray, lines: np.ndarray, requests: np.ndarray, arrival_order: np.ndarray
 ) -> float:
@@ -104,7 +100,7 @@ def _take_arrivals(
     return np.inf
 
 
-@compiled
+@inlined
 def _oldest_ready(control: Record, partition: Record, lines: np.ndarray, requests: np.ndarray) -> int:
     """The oldest waiting request whose batch is full or has waited long enough. Unlinks those already in a batch."""
     previous, index = np.int64(NONE), partition.oldest
@@ -124,7 +120,7 @@ def _oldest_ready(control: Record, partition: Record, lines: np.ndarray, request
     return NONE
 
 
-@compiled
+@inlined
 def _form_batch(
     control: Record, line: Record, size: int, kernel: int, requests: np.ndarray, batches: np.ndarray
 ) -> int:
@@ -140,7 +136,7 @@ def _form_batch(
     return index
 
 
-@compiled
+@inlined
 def _give_turn(now: float, partition: Record, incoming: int, batches: np.ndarray, kernels: np.ndarray) -> None:
     """Pauses the running batch, whose SRAM contents are written out, and reads back those of the incoming one."""
     outgoing = partition.running
@@ -158,7 +154,7 @@ def _give_turn(now: float, partition: Record, incoming: int, batches: np.ndarray
         partition.paused_tail = outgoing
 
 
-@compiled
+@inlined
 def _plan_step(partition: Record, batch: Record, kernels: np.ndarray, kernel_by_kernel: bool) -> None:
     """Sets what the partition does next. A batch that has the chip to itself runs to its end in one step."""
     if partition.switch_cycles > 0:
@@ -175,7 +171,7 @@ def _plan_step(partition: Record, batch: Record, kernels: np.ndarray, kernel_by_
     partition.step_cycles, partition.dram_share = max(kernel.end - batch.progress, 0.0), kernel.dram_share
 
 
-@compiled
+@inlined
 def _share_dram(partitions: np.ndarray, busy: int) -> None:
     """Max-min fairness: who asks for less than an equal share gets it all, and the others split the rest."""
     fair_share, satisfied = 1.0 / busy, 0
@@ -192,7 +188,7 @@ def _share_dram(partitions: np.ndarray, busy: int) -> None:
         partition.speed = fair_share / partition.dram_share if partition.dram_share > fair_share else 1.0
 
 
-@compiled
+@inlined
 def _run_to_next_event(control: Record, partitions: np.ndarray, batches: np.ndarray, next_event: float) -> int:
     """Moves the clock to `next_event` or to the end of a step, and gives the partition whose step ended, if any."""
     elapsed, first_done = next_event - control.now, np.int64(NONE)
@@ -213,7 +209,7 @@ def _run_to_next_event(control: Record, partitions: np.ndarray, batches: np.ndar
     return first_done
 
 
-@compiled
+@inlined
 def _end_step(control: Record, partition: Record, batches: np.ndarray, kernels: np.ndarray) -> bool:
     """Closes a switch, a kernel or a whole batch. True if the loop must stop here."""
     if partition.step_kernel == NONE:

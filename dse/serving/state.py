@@ -1,4 +1,7 @@
-"""The records that the serving engine works on. Times are in cycles, and links are indices, with NONE for no one."""
+"""The records that the serving engine works on. Times are in cycles, and links are indices, with NONE for no one.
+
+The constants are compiled into the engine; naming `simulator.jit` here makes its cache follow this file.
+"""
 
 import numpy as np
 
