@@ -1,0 +1,100 @@
+"""The shapes of one node's outputs, from the onnx package's inference, and their values where they are small."""
+
+import math
+import warnings
+from collections.abc import Mapping
+
+import numpy as np
+import onnx
+from onnx import defs, helper, numpy_helper, shape_inference
+from onnx.reference import ReferenceEvaluator
+
+from compiler.frontends.onnx.graph import Step, Tensor, axis_of, present, shape_text
+from compiler.frontends.onnx.graph_inputs import Dims, dims_of, tensor_type
+from simulator.errors import InputError
+
+Inferred = tuple[Dims | None, int]  # The sizes, and the dtype or 0.
+
+# The inference is C++ that divides by these, so a zero would end the process.
+_POSITIVE = ("strides", "dilations", "kernel_shape", "group", "blocksize", "num_outputs", "q_num_heads", "kv_num_heads")
+
+
+def find_schema(op_type: str, domain: str, opset: int) -> defs.OpSchema | None:
+    try:
+        schema = defs.get_schema(op_type, opset, domain)
+        if schema.deprecated:  # The inference refuses those; a later or an earlier version has the same shapes.
+            newest = defs.get_schema(op_type, domain)
+            return defs.get_schema(op_type, schema.since_version - 1, domain) if newest.deprecated else newest
+    except defs.SchemaError:
+        return None
+    return schema
+
+
+def type_of(tensor: Tensor | None) -> onnx.TypeProto:
+    return onnx.TypeProto() if tensor is None else helper.make_tensor_type_proto(tensor.dtype, tensor.shape)
+
+
+def infer(schema: defs.OpSchema, node: onnx.NodeProto, step: Step, opsets: Mapping[str, int]) -> list[Inferred]:
+    for name in _POSITIVE:
+        if np.min(step.attrs.get(name, 1), initial=1) < 1:
+            raise InputError(f"{name} must be 1 or more, not {step.attrs[name]}")
+    operands = {name: tensor for name, tensor in zip(node.input, step.inputs, strict=True) if name}
+    values = {
+        name: numpy_helper.from_array(tensor.value, name)
+        for name, tensor in operands.items()
+        if tensor.value is not None
+    }
+    try:
+        types = shape_inference.infer_node_outputs(
+            schema,
+            node,
+            {name: type_of(tensor) for name, tensor in operands.items()},
+            values,
+            opset_imports=[helper.make_opsetid(*entry) for entry in opsets.items()],
+        )
+    except (shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        shapes = ", ".join(shape_text(tensor.shape) for tensor in present(step.inputs))
+        raise InputError(f"cannot take {shapes or 'no inputs'} ({error!s:.200}); check the file and --input") from None
+    found = [types.get(name, onnx.TypeProto()) for name in node.output]
+    for each in found:
+        if any(dim.dim_value < 0 for dim in tensor_type(each).shape.dim):
+            raise InputError(f"its input, {shape_text(step.inputs[0].shape)}, is too small; check the file and --input")
+    return [(dims_of(each), tensor_type(each).elem_type) for each in found]
+
+
+def evaluate(node: onnx.NodeProto, step: Step, opsets: Mapping[str, int]) -> list[np.ndarray] | None:
+    """The outputs of a node whose inputs all have values. None if that fails: few values are ever needed."""
+    feeds = {name: tensor.value for name, tensor in zip(node.input, step.inputs, strict=True) if name}
+    # In a graph, because the evaluator reads a bare node by the newest opset.
+    graph = onnx.GraphProto(node=[node], output=[onnx.ValueInfoProto(name=name) for name in node.output])
+    try:
+        with warnings.catch_warnings(action="ignore"), np.errstate(all="ignore"):
+            results = ReferenceEvaluator(graph, opsets=dict(opsets)).run(None, feeds)
+        return [np.asarray(result) for result in results]
+    except Exception:
+        return None
+
+
+def upper_bound(step: Step, index: int) -> tuple[int, ...] | None:
+    """The largest shape that an output can have, for the ops whose output's size depends on the data."""
+    if not step.inputs or step.inputs[0] is None:
+        return None
+    data: Tensor = step.inputs[0]
+    axis = axis_of(step.attrs["axis"], data.rank) if "axis" in step.attrs and data.rank else None
+    match step.op:
+        case "NonZero":
+            return (max(data.rank, 1), data.elements)
+        case "Slice" | "TopK":
+            return data.shape
+        case "Unique":
+            count = data.elements if axis is None else data.shape[axis]
+            return data.shape if index == 0 and axis is not None else (count,)
+        case "Compress" if axis is None:
+            return (min(data.elements, step.inputs[1].elements),)
+        case "Compress" if axis is not None:
+            return (*data.shape[:axis], min(data.shape[axis], step.inputs[1].elements), *data.shape[axis + 1 :])
+        case "NonMaxSuppression":
+            *lists, boxes = step.inputs[1].shape
+            (most,) = step.integers(2) or [boxes]
+            return (math.prod(lists) * max(0, min(boxes, most)), 3)
+    return None

@@ -1,0 +1,31 @@
+"""Steps into ops, through one table of rules. A step without a rule is a host op."""
+
+from collections.abc import Sequence
+
+from compiler.frontends.onnx.builder import Builder, Rule
+from compiler.frontends.onnx.graph import Notes, Step, Tensor, blame, present
+from compiler.frontends.onnx.rules import einsum, elementwise, matrix, movement, pooling, recurrent, rowwise, vector
+from compiler.workload import Kind, Workload
+
+RULES: dict[str, Rule] = {
+    op: rule
+    for module in (einsum, elementwise, matrix, movement, pooling, recurrent, rowwise, vector)
+    for op, rule in module.RULES.items()
+}
+
+
+def has_rule(step: Step) -> bool:
+    return matrix.is_plain_attention(step) if step.op == "Attention" else step.op in RULES
+
+
+def lower(steps: Sequence[Step], outputs: Sequence[Tensor], notes: Notes) -> Workload:
+    builder = Builder(notes)
+    for step in steps:
+        builder.step = step
+        with blame(step.label):
+            (RULES[step.op] if has_rule(step) else _host)(builder, step)
+    return builder.finish(outputs)
+
+
+def _host(builder: Builder, step: Step) -> None:
+    builder.emit(Kind.HOST, [builder.view(each) for each in present(step.inputs) if each.elements], builder.results())

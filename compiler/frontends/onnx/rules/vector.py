@@ -1,0 +1,127 @@
+"""The vector unit's other work: reductions, resampling, sorting, transforms. Each has a formula for its operations."""
+
+import math
+from collections.abc import Callable
+
+from compiler.frontends.onnx.builder import Builder, Rule
+from compiler.frontends.onnx.graph import Step, present
+from compiler.frontends.onnx.strides import contiguous_run
+from compiler.vector_work import work_of
+from compiler.workload import Kind, Work
+
+RANDOM_OPS = frozenset(
+    ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+)
+_TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}  # Along one axis.
+_OVERLAP_OPERATIONS = 12  # The intersection over union of two boxes, and its comparison.
+
+Formula = Callable[[Step], Work]
+
+
+def _per_element(read: Work, written: Work = Work()) -> Formula:  # noqa: B008
+    def formula(step: Step) -> Work:
+        reading = work_of(read, sum(tensor.elements for tensor in present(step.inputs[:1])))
+        writing = work_of(written, present(step.outputs)[0].elements)
+        return Work(reading.simple + writing.simple, reading.special + writing.special)
+
+    return formula
+
+
+def _log2(count: int) -> int:
+    return max(1, (count - 1).bit_length())
+
+
+def _top_k(step: Step) -> Work:
+    """Each element passes through a heap of the best so far."""
+    return Work(step.inputs[0].elements * _log2(present(step.outputs)[0].shape[step.attrs["axis"]] + 1))
+
+
+def _suppression(step: Step) -> Work:
+    """A sort, then each box that is kept against the others."""
+    scores = step.inputs[1]
+    pairs = step.outputs[0].shape[0] * scores.shape[-1]
+    most_pairs = scores.elements * (scores.shape[-1] - 1) // 2
+    return Work(scores.elements * _log2(scores.shape[-1]) + _OVERLAP_OPERATIONS * min(pairs, most_pairs))
+
+
+def _grid_sample(step: Step) -> Work:
+    axes = step.inputs[0].rank - 2
+    return Work(step.outputs[0].elements * _TAPS[step.attrs["mode"]] ** axes + 4 * step.inputs[1].elements)
+
+
+def _fourier(step: Step) -> Work:
+    """A fast transform: five operations for each point and stage, over whole spectra."""
+    signal, output = step.inputs[0], step.outputs[0]
+    if step.op == "STFT":
+        axis, (length,) = 2, step.integers(3) or (step.inputs[2].shape if step.input(2) else signal.shape[1:2])
+    else:
+        (axis,) = step.integers(2, "axis") or [-2]
+        length = max(signal.shape[axis], output.shape[axis])
+    transforms = math.prod(output.shape[:-1]) // output.shape[axis]
+    return Work(5 * transforms * length * _log2(length))
+
+
+_FORMULAS: dict[str, Formula] = {
+    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"), _per_element(Work(1))),
+    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "Col2Im"), _per_element(Work(1))),
+    **dict.fromkeys(("ArgMax", "ArgMin", "NonZero", "ReduceL1", "ReduceSumSquare"), _per_element(Work(2))),
+    **dict.fromkeys(("GlobalLpPool", "ReduceL2"), _per_element(Work(2), Work(0, 1))),
+    **dict.fromkeys(("Bernoulli", "Multinomial"), _per_element(Work(1), Work(1, 1))),
+    **dict.fromkeys(("DFT", "STFT"), _fourier),
+    "ReduceLogSum": _per_element(Work(1), Work(0, 1)),
+    "ReduceLogSumExp": _per_element(Work(3, 1), Work(1, 1)),
+    "GridSample": _grid_sample,
+    "MaxRoiPool": lambda step: Work(step.inputs[0].elements + step.outputs[0].elements),
+    "NonMaxSuppression": _suppression,
+    "TopK": _top_k,
+    "Unique": lambda step: Work(step.inputs[0].elements * _log2(step.inputs[0].elements)),
+}
+
+
+def _vector(builder: Builder, step: Step) -> None:
+    inputs = step.inputs
+    if step.op.startswith("Reduce"):
+        if step.attrs.get("noop_with_empty_axes") and step.op in ("ReduceSum", "ReduceMean") and _has_no_axes(step):
+            builder.bind(step.outputs[0], builder.view(inputs[0]))
+            return
+        inputs = inputs[:1]
+    builder.emit(Kind.VECTOR, builder.operands(inputs), builder.results(), _FORMULAS[step.op](step))
+
+
+def _has_no_axes(step: Step) -> bool:
+    return step.input(1) is None or not step.inputs[1].elements
+
+
+def _random(builder: Builder, step: Step) -> None:
+    builder.emit(Kind.VECTOR, [], builder.results(), work_of(Work(1, 1), step.outputs[0].elements))
+
+
+def _resize(builder: Builder, step: Step) -> None:
+    x, output = builder.view(step.inputs[0]), step.outputs[0]
+    taps = _TAPS[step.attrs["mode"]]
+    if taps == 1:
+        builder.emit(Kind.MOVE, [x], builder.results(like=x))
+        return
+    resized = [(before, after) for before, after in zip(x.shape, output.shape, strict=True) if before != after]
+    # With antialiasing, the filter widens as the image shrinks.
+    widths = [taps * (math.ceil(before / after) if step.attrs.get("antialias") else 1) for before, after in resized]
+    builder.emit(Kind.VECTOR, [x], builder.results(like=x), Work(output.elements * math.prod(widths)))
+
+
+def _roi_align(builder: Builder, step: Step) -> None:
+    x, others, output = builder.view(step.inputs[0]), builder.operands(step.inputs[1:]), builder.results()[0]
+    ratio = step.attrs["sampling_ratio"]
+    if ratio <= 0:
+        builder.notes.add("Samples for each bin depend on the boxes, and are taken as 2x2", step.label)
+        ratio = 2
+    taps = output.elements * ratio**2 * _TAPS["linear"] ** 2
+    touched = [min(taps, x.elements), min(contiguous_run(x, 3), output.shape[3] * ratio)]
+    builder.emit(Kind.VECTOR, [x, *others], [output], Work(taps), touched=[touched, *[None] * (len(others) + 1)])
+
+
+RULES: dict[str, Rule] = {
+    **dict.fromkeys(RANDOM_OPS, _random),
+    **dict.fromkeys(_FORMULAS, _vector),
+    **dict.fromkeys(("Resize", "Upsample"), _resize),
+    "RoiAlign": _roi_align,
+}

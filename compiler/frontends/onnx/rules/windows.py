@@ -1,0 +1,31 @@
+"""The geometry of a sliding window, which convolutions and pools share."""
+
+from collections.abc import Sequence
+
+from compiler.frontends.onnx.graph import Step, shape_text
+from simulator.errors import InputError
+
+
+def window_attrs(step: Step, window: Sequence[int]) -> dict[str, list[int]]:
+    """Stride, dilation, and the padding before each side."""
+    count = len(window)
+    stride, dilation = (step.attrs.get(name) or [1] * count for name in ("strides", "dilations"))
+    padding = (step.attrs.get("pads") or [0] * count)[:count]
+    reaches = [(size - 1) * gap + 1 for size, gap in zip(window, dilation, strict=True)]
+    wide, narrow = step.inputs[0].shape[2:], step.outputs[0].shape[2:]
+    auto_pad = step.attrs.get("auto_pad", "NOTSET")
+    is_transposed = step.op == "ConvTranspose"
+    if is_transposed:
+        wide, narrow = narrow, wide
+    if auto_pad.startswith("SAME") or "output_shape" in step.attrs:
+        extras = step.attrs.get("output_padding") or [0] * count
+        totals = [
+            max(0, (places - 1) * hop + reach + extra - side)
+            for places, hop, reach, extra, side in zip(narrow, stride, reaches, extras, wide, strict=True)
+        ]
+        padding = [total // 2 if auto_pad == "SAME_UPPER" else total - total // 2 for total in totals]
+    elif not is_transposed and not step.attrs.get("ceil_mode"):
+        after = (step.attrs.get("pads") or [0] * 2 * count)[count:]
+        if any(a + side + b < reach for a, side, b, reach in zip(padding, wide, after, reaches, strict=True)):
+            raise InputError(f"its input, {shape_text(step.inputs[0].shape)}, is too small; check the file and --input")
+    return {"stride": list(stride), "padding": list(padding), "dilation": list(dilation)}

@@ -1,0 +1,236 @@
+"""Walks a graph once, in order: inlines functions, unrolls control flow, works out shapes and folds constants."""
+
+from collections import ChainMap
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import defs, helper
+
+from compiler.frontends.onnx import control_flow, quantized, sequences
+from compiler.frontends.onnx.graph import MAX_NODES, Notes, Step, Tensor, blame, constant, is_float, present
+from compiler.frontends.onnx.inference import find_schema, type_of
+from compiler.frontends.onnx.layer_names import layer_name
+from compiler.frontends.onnx.lowering import has_rule
+from compiler.frontends.onnx.model_file import Constants
+from compiler.frontends.onnx.node_outputs import make_outputs
+from compiler.frontends.onnx.rules.movement import VIEW_OPS
+from simulator.errors import InputError
+
+MAX_NESTING = 48  # Of functions and subgraphs.
+
+_STRUCTURAL = control_flow.HANDLERS | sequences.HANDLERS | quantized.HANDLERS
+
+
+@dataclass(frozen=True)
+class Scope:
+    """What the nodes of one graph or function body can see."""
+
+    values: ChainMap[str, Any]  # A Tensor, a list of them for a sequence, or None for an empty optional.
+    opsets: Mapping[str, int]
+    declared: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
+    arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # Of the function being inlined.
+    module: str = ""
+    depth: int = 0
+
+
+class Tracer:
+    def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
+        self.model = model
+        self.constants = Constants(folder)
+        self.functions = {(each.domain, each.name, each.overload): each for each in model.functions}
+        self.steps: list[Step] = []
+        self.notes = Notes()
+        self.symbols: dict[str, int] = {}
+        self.host_reads: list[Tensor] = []  # Conditions that the host needs to steer the run.
+        self.nodes_visited = 0
+
+    def trace(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
+        """Fills `steps`, and returns the tensors that leave the chip."""
+        with blame("the graph"):
+            outputs = self.run_graph(self.model.graph, inputs, Scope(ChainMap(), _opsets(self.model.opset_import)))
+        return [tensor.origin for tensor in present([*outputs, *self.host_reads])]
+
+    def run_graph(self, graph: onnx.GraphProto, inputs: Mapping[str, Any], outer: Scope) -> list[Any]:
+        values: dict[str, Any] = {stored.name: self.constants.read(stored) for stored in graph.initializer}
+        values |= {stored.values.name: self._sparse(stored) for stored in graph.sparse_initializer}
+        declared = {each.name: each.type for each in (*graph.value_info, *graph.output)}
+        scope = replace(outer, values=outer.values.new_child(values | dict(inputs)), declared=declared)
+        return self._run_nodes(graph.node, [each.name for each in graph.output], scope)
+
+    def apply(self, op_type: str, inputs: Sequence[Any], like: Step, outputs: int = 1, **attrs: Any) -> list[Any]:
+        """Traces a standard op that is not in the file, as a part of the step `like`."""
+        names = ["" if tensor is None else f"in{index}" for index, tensor in enumerate(inputs)]
+        node = helper.make_node(op_type, names, [f"out{index}" for index in range(outputs)], **attrs)
+        scope = Scope(ChainMap(dict(zip(names, inputs, strict=True))), {"": defs.onnx_opset_version()})
+        return self._run_nodes([node], node.output, replace(scope, module=like.module))
+
+    def record(self, step: Step) -> None:
+        step.inputs = [tensor and tensor.origin for tensor in step.inputs]
+        self.steps.append(step)
+
+    def _run_nodes(self, nodes: Sequence[onnx.NodeProto], outputs: Sequence[str], scope: Scope) -> list[Any]:
+        if scope.depth > MAX_NESTING:
+            raise InputError(f"functions and subgraphs nest past the limit of {MAX_NESTING} levels")
+        scope = replace(scope, depth=scope.depth + 1)
+        for node in _in_running_order(nodes):
+            self.nodes_visited += 1
+            with blame(f"{node.op_type} node '{node.name or next(iter(node.output), '')}'"):
+                if self.nodes_visited > MAX_NODES:
+                    raise InputError(f"with its loops unrolled, the model is past the limit of {MAX_NODES:,} nodes")
+                results = self._run_node(_with_arguments(node, scope.arguments), scope)
+                scope.values.update(zip(node.output, results, strict=False))
+        return [_look_up(name, scope) for name in outputs]
+
+    def _run_node(self, node: onnx.NodeProto, scope: Scope) -> list[Any]:
+        domain = "" if node.domain == "ai.onnx" else node.domain
+        opset = scope.opsets.get(domain, 1)
+        schema = find_schema(node.op_type, domain, opset)
+        inputs = [_look_up(name, scope) for name in node.input]
+        defaults = [each.default_value for each in schema.attributes.values()] if schema else []
+        step = Step(
+            op=f"{domain}.{node.op_type}" if domain else node.op_type,
+            inputs=inputs,
+            outputs=[name or None for name in node.output],
+            attrs={each.name: _decode(each) for each in (*defaults, *node.attribute) if each.type},
+            module=scope.module or layer_name(node, inputs),
+            opset=opset,
+        )
+        if schema is None and (function := self.functions.get((node.domain, node.op_type, node.overload))):
+            return self._inline(function, node, step, function.attribute_proto, replace(scope, module=""))
+        if handler := _STRUCTURAL.get(step.op):
+            return handler(self, step, scope)
+        if (folded := self._fold(step)) is not None:
+            return [folded]
+        if schema is None and has_rule(step):
+            raise InputError(f"opset {opset} has no such op; export the model again")
+        if schema and not has_rule(step) and (function := _definition(schema, node, step)):
+            return self._inline(function, node, step, defaults, replace(scope, module=step.module))
+
+        step.inputs = inputs if schema else present(inputs)
+        step.outputs = make_outputs(self, schema, node, step, scope)
+        # Work on constants alone is done at compile time. Their views are kept, so that shared weights stay shared.
+        if step.op in VIEW_OPS or not all(tensor.is_constant for tensor in present(step.outputs)):
+            self.record(step)
+        return step.outputs
+
+    def _fold(self, step: Step) -> Any:
+        """The result of an op that does no work at run time, or None."""
+        match step.op:
+            case "Constant":
+                return self._constant(step.attrs)
+            case "Shape":
+                sizes = step.inputs[0].shape[step.attrs.get("start") : step.attrs.get("end")]
+                return constant(np.array(sizes, np.int64))
+            case "Size":
+                return constant(np.array(step.inputs[0].elements, np.int64))
+            case "Dropout" if not any(step.outputs[1:]) and (step.input(2) is None or step.integers(2) == [0]):
+                return step.inputs[0]
+            case "Sum" | "Mean" | "Max" | "Min" if len(step.inputs) == 1:
+                return step.inputs[0]
+            case "Cast" | "CastLike":
+                data, dtype = step.inputs[0], step.attrs["to"] if step.op == "Cast" else step.inputs[1].dtype
+                if dtype == data.dtype:
+                    return data
+                if data.value is None and data.is_real and (is_float(dtype) or data.origin.is_quantized):
+                    return data.retyped(dtype)
+                if step.op == "CastLike":  # Only the dtype of its second input counts, so a constant stays one.
+                    return self.apply("Cast", [data], step, to=dtype)[0]
+        return None
+
+    def _constant(self, attrs: Mapping[str, Any]) -> Tensor:
+        ((kind, value),) = attrs.items()
+        if kind == "value":
+            return self.constants.read(value)
+        if kind == "sparse_value":
+            return self._sparse(value)
+        return constant(np.array(value, np.int64 if "int" in kind else np.float32 if "float" in kind else object))
+
+    def _sparse(self, stored: onnx.SparseTensorProto) -> Tensor:
+        self.notes.add("Sparse weights are counted as dense")
+        return Tensor(tuple(stored.dims), stored.values.data_type, is_constant=True)
+
+    def _inline(
+        self,
+        function: onnx.FunctionProto,
+        node: onnx.NodeProto,
+        step: Step,
+        defaults: Sequence[onnx.AttributeProto],
+        outer: Scope,
+    ) -> list[Any]:
+        values = dict.fromkeys(function.input) | dict(zip(function.input, step.inputs, strict=False))
+        scope = replace(
+            outer,
+            values=ChainMap(values),
+            opsets={**outer.opsets, **_opsets(function.opset_import)},
+            declared={each.name: each.type for each in function.value_info},
+            arguments={each.name: each for each in (*defaults, *node.attribute) if each.type},
+        )
+        first_step = len(self.steps)
+        wanted = [inner if name else "" for inner, name in zip(function.output, node.output, strict=False)]
+        results = self._run_nodes(function.node, wanted, scope)
+        for inner in self.steps[first_step:]:
+            if not inner.module.startswith(step.module):
+                inner.module = ".".join(filter(None, (step.module, inner.module)))
+        return results
+
+
+def _opsets(imports: Sequence[onnx.OperatorSetIdProto]) -> dict[str, int]:
+    return {"" if each.domain == "ai.onnx" else each.domain: each.version for each in imports}
+
+
+def _look_up(name: str, scope: Scope) -> Any:
+    if name and name not in scope.values:
+        raise InputError(f"nothing produces the tensor '{name}'; export the model again")
+    return scope.values[name] if name else None
+
+
+def _in_running_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """The standard asks for this order, but graph editors often append a node at the end, and runtimes allow it."""
+    nodes = list(nodes)
+    producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
+    ordered, seen = [], set()
+    pending = [(index, False) for index in reversed(range(len(nodes)))]
+    while pending:
+        index, is_ready = pending.pop()
+        if is_ready:
+            ordered.append(nodes[index])
+        elif index not in seen:
+            seen.add(index)
+            pending.append((index, True))
+            pending += [(producer[name], False) for name in nodes[index].input if name in producer]
+    return ordered
+
+
+def _decode(attribute: onnx.AttributeProto) -> Any:
+    value = helper.get_attribute_value(attribute)
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
+    """A node of a function's body, with the attributes that it takes from the call."""
+    if not any(each.ref_attr_name for each in node.attribute):
+        return node
+    bound = onnx.NodeProto()
+    bound.CopyFrom(node)
+    del bound.attribute[:]
+    for attribute in node.attribute:
+        if source := arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
+            bound.attribute.append(source)
+            bound.attribute[-1].name = attribute.name
+    return bound
+
+
+def _definition(schema: defs.OpSchema, node: onnx.NodeProto, step: Step) -> onnx.FunctionProto | None:
+    """The standard's own definition of an op in terms of simpler ones, where it has one."""
+    if schema.has_context_dependent_function:
+        types = [
+            helper.make_sequence_type_proto(type_of(each[0])) if isinstance(each, list) else type_of(each)
+            for each in step.inputs
+        ]
+        body = schema.get_context_dependent_function(node.SerializeToString(), [t.SerializeToString() for t in types])
+        return onnx.FunctionProto.FromString(body) if body else None
+    return schema.function_body if schema.has_function else None
