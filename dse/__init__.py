@@ -12,6 +12,8 @@ _HOME_OF = {
     "ModelingWarning": "simulator.errors",
     "Report": "simulator.report",
     "Workload": "compiler.workload",
+    "load_study": "dse.study.results",
+    "run": "dse.study.driver",
     "simulate": "compiler.pipeline",
 }
 __all__ = list(_HOME_OF)

@@ -1,0 +1,35 @@
+"""`dse run`: search the designs of an experiment."""
+
+import argparse
+import signal
+
+from dse.cli import _say
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("experiment", metavar="EXPERIMENT", help="a YAML file, or a name from 'dse list'")
+    parser.add_argument("--out", metavar="DIR", help="the folder to write, or to resume (default: results/NAME)")
+    parser.add_argument("--workers", metavar="N", type=int, help="cores to simulate on (default: all)")
+    parser.add_argument("--address", metavar="ADDR", help="a Ray cluster: HOST:PORT, ray://HOST:PORT or auto")
+    parser.add_argument("--trials", metavar="N", type=int, help="trials in all; a larger number extends a study")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    from dse.cli.run_progress import Progress
+    from dse.cli.run_summary import print_summary
+    from dse.study import StudyError
+    from dse.study.driver import Terminated, run_observed
+
+    try:
+        with Progress() as progress:
+            study = run_observed(
+                progress, arguments.experiment, arguments.out, arguments.workers, arguments.address, arguments.trials
+            )
+    except StudyError as error:
+        _say(f"error: {error}")
+        return 1
+    except KeyboardInterrupt as stop:
+        _say("; ".join(["interrupted", *getattr(stop, "__notes__", [])]))
+        return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
+    print_summary(study)
+    return 0

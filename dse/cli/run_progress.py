@@ -1,0 +1,81 @@
+"""How a running study shows itself: a live bar on a terminal, and a line now and then in a log."""
+
+import math
+import time
+from datetime import timedelta
+from typing import Self
+
+from rich.console import Console, RenderableType
+from rich.live import Live
+from rich.progress_bar import ProgressBar
+from rich.spinner import Spinner
+from rich.table import Table
+from rich.text import Text
+
+from dse.cli.run_summary import quantity
+from dse.study.driver import Observer
+from dse.study.evaluation import Trial
+from dse.study.names import printable
+from dse.study.results import Study
+from dse.study.search import planned_trials
+
+LOG_INTERVAL_S = 10.0
+
+
+class Progress(Observer):
+    def __init__(self) -> None:
+        self._console = Console(stderr=True, highlight=False)
+        self._spinner = Spinner("dots")
+        self._stage: str | None = ""
+        self._live = Live(console=self._console, transient=True, redirect_stdout=False, get_renderable=self._render)
+
+    def __enter__(self) -> Self:
+        if self._console.is_interactive:
+            self._live.start()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._live.stop()
+
+    def stage(self, text: str) -> None:
+        self._stage = text
+
+    def notice(self, line: str) -> None:
+        self._console.print(Text(printable(line)), soft_wrap=True)
+
+    def searching(self, study: Study) -> None:
+        self._experiment = experiment = study.experiment
+        self._goal, self._done = planned_trials(experiment), len(study.records)
+        self._best = min((value for _, value in study.best_so_far(experiment.minimize[0])), default=math.inf)
+        self._first: tuple[float, int] | None = None  # The pace is taken from here on, to leave the start-up out.
+        self._logged_at = -math.inf
+        verb = f"Resuming {experiment.name} after {self._done:,} of" if self._done else f"Running {experiment.name}:"
+        self.notice(f"{verb} {self._goal:,} trials")
+        self._stage = None
+
+    def trial(self, trial: Trial) -> None:
+        self._done = trial.number + 1
+        if trial.outcome.meets(self._experiment.limits):
+            self._best = min(self._best, trial.outcome.value(self._experiment.minimize[0]))
+        now = time.monotonic()
+        self._first = self._first or (now, self._done)
+        if not self._console.is_interactive and (now - self._logged_at > LOG_INTERVAL_S or self._done == self._goal):
+            self._logged_at = now
+            self.notice(self._status())
+
+    def _status(self) -> str:
+        metric = self._experiment.minimize[0]
+        best = f"best {metric} {quantity(metric, self._best)}" if self._best < math.inf else "none feasible yet"
+        status = f"{self._done:,}/{self._goal:,} trials, {best}"
+        if self._first and self._first[1] < self._done < self._goal:
+            pace_s = (time.monotonic() - self._first[0]) / (self._done - self._first[1])
+            status += f", {timedelta(seconds=math.ceil(pace_s * (self._goal - self._done)))} left"
+        return status
+
+    def _render(self) -> RenderableType:
+        row = Table.grid(padding=(0, 1))
+        if (stage := self._stage) is not None:
+            row.add_row(self._spinner, Text(printable(stage)))
+        else:
+            row.add_row(self._spinner, ProgressBar(self._goal, self._done, width=20), Text(printable(self._status())))
+        return row

@@ -1,0 +1,104 @@
+"""The end of `dse run`: the best designs, and the commands to type next."""
+
+import math
+import shlex
+from collections import Counter
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dse.study.evaluation import State
+from dse.study.folder import BEST, REPORT, TRIALS
+from dse.study.names import printable
+from dse.study.results import Study, workload_path
+from simulator.hardware import Value
+
+RUNNERS_UP = 4
+FRONT_ROWS = 12
+_UNITS = {"_s": "s", "_j": "J", "_w": "W"}
+_PREFIXES = {0: "", 1: "m", 2: "µ", 3: "n"}
+
+
+def print_summary(study: Study) -> None:
+    console = Console(highlight=False)
+
+    def say(line: str = "", style: str = "") -> None:
+        console.print(Text(printable(line), style), soft_wrap=True)
+
+    records, limits = study.records, study.experiment.limits
+    feasible = sum(trial.outcome.meets(limits) for trial in records)
+    designs = len({trial.point for trial in records})
+    say(f"{study.experiment.name}: {len(records):,} trials of {designs:,} designs, {feasible:,} feasible", "bold")
+    for state in (State.INFEASIBLE, State.FAILED):
+        if reasons := Counter(trial.outcome.reason for trial in records if trial.outcome.state == state):
+            say(f"{reasons.total():,} {state}, such as {reasons.most_common(1)[0][0]}")
+    if study.best is None:
+        say(f"No design is feasible: {study.why_infeasible}.", "yellow")
+    heading, shown = _rows_to_show(study)
+    if shown:
+        say()
+        say(heading)
+        table = _table(study, shown)
+        # A narrow window wraps the lines; it does not cut the numbers short.
+        console.width = max(console.width, console.measure(table, options=console.options.update_width(10_000)).maximum)
+        console.print(table)
+    say()
+    for label, text in _next_steps(study):
+        say(f"{label:<12}{text}")
+
+
+def quantity(metric: str, value: float) -> str:
+    """A metric in the unit that suits its size."""
+    if math.isinf(value):
+        return "-"
+    if (unit := _UNITS.get(metric[-2:])) is None:
+        return f"{value:,.2f} mm²"
+    thousandths = min(max(math.ceil(-math.log10(value) / 3), 0), 3) if value > 0 else 0
+    return f"{value * 1000**thousandths:#,.4g}".rstrip(".") + f" {_PREFIXES[thousandths]}{unit}"
+
+
+def _rows_to_show(study: Study) -> tuple[str, list[int]]:
+    if study.best is None:
+        return "The closest design", [] if study.closest is None else [study.closest]
+    if len(study.experiment.minimize) == 1:
+        return f"Best designs by {study.experiment.minimize[0]}", study.ranking[: 1 + RUNNERS_UP]
+    front = study.front
+    spread = {front[round(row * (len(front) - 1) / (FRONT_ROWS - 1))] for row in range(FRONT_ROWS)} | {study.best}
+    shown = [trial for trial in front if trial in spread]
+    part = f"{len(shown)} of its {len(front):,} designs; " if len(shown) < len(front) else ""
+    return f"Pareto front ({part}* is the knee)", shown
+
+
+def _table(study: Study, trials: list[int]) -> Table:
+    experiment = study.experiment
+    metrics = dict.fromkeys([*experiment.minimize, *experiment.limits, "latency_s", "energy_j", "area_mm2"])
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    # Cells carry their units, so the metrics' headings go without.
+    for heading in ("trial", *experiment.space, *(metric.rpartition("_")[0] for metric in metrics)):
+        table.add_column(Text(printable(heading).replace("_", "\n", 1)), justify="right", no_wrap=True)
+    for trial in trials:
+        point = dict(study.records[trial].point)
+        cells = [f"{'* ' * (trial == study.best)}{trial}", *(_setting(point[key]) for key in experiment.space)]
+        cells += [quantity(metric, study.value(trial, metric)) for metric in metrics]
+        table.add_row(*map(Text, cells), style="bold" if trial == study.best else None)
+    return table
+
+
+def _setting(value: Value) -> str:
+    return f"{value:g}" if isinstance(value, float) else str(value).lower()
+
+
+def _next_steps(study: Study) -> list[tuple[str, str]]:
+    folder = study.folder
+    steps = [("Trials", str(folder / TRIALS))]
+    if (folder / REPORT).exists():
+        steps.append(("Report", str(folder / REPORT)))
+    if study.best is not None:
+        model = min(study.experiment.models, key=lambda model: bool(model.options))
+        # The saved workload stands in for a model whose options the command line might not take.
+        saved = workload_path(folder, study.experiment.resolved["workloads"][model.name][0])
+        what = [str(saved)] if model.options else [model.model, *(["--input", model.input] if model.input else [])]
+        steps.append(("Its layers", shlex.join(["dse", "simulate", *what, "--hardware", str(folder / BEST)])))
+    return [*steps, ("MLflow", shlex.join(["dse", "ui", str(folder)]))]

@@ -1,0 +1,153 @@
+"""One run of a study, from the experiment to the files, with each slow start overlapping the others."""
+
+import contextlib
+import dataclasses
+import math
+import numbers
+import os
+import signal
+import sys
+import threading
+import warnings
+from collections.abc import Iterator
+from pathlib import Path
+
+from dse.experiment import Experiment
+from dse.experiment_file import load_experiment
+from dse.study import StudyError
+from dse.study import workers as ray_workers
+from dse.study.evaluation import Evaluator, Suite, Trial
+from dse.study.folder import claimed, write_results
+from dse.study.follower import Follower
+from dse.study.journal import Journal
+from dse.study.models import load_suite
+from dse.study.names import safe_name
+from dse.study.results import Study
+from dse.study.search import planned_trials, search
+from dse.study.warm_up import warming_up
+from simulator.errors import InputError, ModelingWarning
+from simulator.files.limits import MAX_TRIALS
+
+MOST_WORKERS = 100_000
+CATCH_UP_AFTER_STOP_S = 8.0
+
+
+class Observer:
+    """Told how a run is going. This one shows nothing but the compiler's notices."""
+
+    def stage(self, text: str) -> None:
+        pass
+
+    def notice(self, line: str) -> None:
+        print(line, file=sys.stderr)
+
+    def searching(self, study: Study) -> None:
+        """The search begins, or goes on from the trials of `study`."""
+
+    def trial(self, trial: Trial) -> None:
+        pass
+
+
+class Terminated(KeyboardInterrupt):
+    """SIGTERM, which stops a study as Ctrl-C does."""
+
+
+def run(
+    experiment: str | os.PathLike[str] | Experiment,
+    out: str | os.PathLike[str] | None = None,
+    *,
+    workers: int | None = None,
+    address: str | None = None,
+    trials: int | None = None,
+) -> Study:
+    """Runs or resumes a study as `dse run` does. If `ray.init` has been called, it runs on that cluster."""
+    return run_observed(Observer(), experiment, out, workers, address, trials)
+
+
+def run_observed(
+    observer: Observer,
+    source: str | os.PathLike[str] | Experiment,
+    out: str | os.PathLike[str] | None,
+    workers: int | None,
+    address: str | None,
+    trials: int | None,
+) -> Study:
+    _check_count("workers", workers, MOST_WORKERS)
+    _check_count("trials", trials, MAX_TRIALS)
+    experiment = source if isinstance(source, Experiment) else load_experiment(source)
+    experiment = dataclasses.replace(experiment, trials=int(trials or experiment.trials))
+    folder = Path(out).expanduser() if out is not None else Path("results", safe_name(experiment.name))
+    ray_workers.check_address(address)
+    serving = any(model.requests_per_s for model in experiment.models)
+    with _stopping_on_sigterm(), warming_up(serving) as wait_for_compiler, Follower() as follower:
+        file = None if isinstance(source, Experiment) else Path(source)
+        suite = load_suite(experiment, file, lambda name: observer.stage(f"Reading {name}"))
+        with claimed(folder, suite) as journal:  # From here on the input is known to be right.
+            follower.follow(folder)
+            with _keeping_what_is_done(journal, follower):
+                if len(journal.trials) < planned_trials(suite.experiment):
+                    observer.stage("Starting Ray")
+                    with ray_workers.connected(address, workers) as private:
+                        _stop_on_sigterm()  # Ray has just put in a handler of its own.
+                        observer.stage("Starting the workers")
+                        wait_for_compiler(observer.notice)
+                        _search(suite, journal, ray_workers.ray_evaluator(suite, workers, private), observer, follower)
+                observer.stage("Writing the results")
+                study = Study.of(journal)
+                write_results(study)
+            observer.stage("Logging to MLflow")
+            if behind := follower.conclude():
+                remark = f"{behind}; the results are safe in {folder}, and running the study again logs the rest"
+                warnings.warn(remark, ModelingWarning, stacklevel=1)
+    return study
+
+
+def _search(suite: Suite, journal: Journal, evaluate: Evaluator, observer: Observer, follower: Follower) -> None:
+    begun = Study.of(journal)
+    observer.searching(begun)
+    for trial in search(suite, evaluate, begun.records):
+        journal.append(trial)
+        observer.trial(trial)
+        follower.warn_of_trouble()
+
+
+@contextlib.contextmanager
+def _keeping_what_is_done(journal: Journal, follower: Follower) -> Iterator[None]:
+    """When a study stops early, its files and MLflow show the trials so far, and the user learns how to go on."""
+    try:
+        yield
+    except (KeyboardInterrupt, StudyError, OSError) as error:
+        journal.read_on()  # A signal can fall between a trial's line and its place in the list.
+        with contextlib.suppress(OSError):
+            write_results(Study.of(journal))
+        follower.conclude(CATCH_UP_AFTER_STOP_S if isinstance(error, KeyboardInterrupt) else math.inf)
+        kept = f"{len(journal.trials):,} trials are kept in {journal.path.parent}; the same command resumes the study"
+        if isinstance(error, OSError):
+            raise StudyError(f"cannot write the results: {error}; {kept}") from error
+        if isinstance(error, KeyboardInterrupt):
+            error.add_note(kept)
+        raise
+
+
+@contextlib.contextmanager
+def _stopping_on_sigterm() -> Iterator[None]:
+    before = signal.getsignal(signal.SIGTERM)
+    _stop_on_sigterm()
+    try:
+        yield
+    finally:
+        if before is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)
+
+
+def _stop_on_sigterm() -> None:
+    def stop(*_: object) -> None:
+        raise Terminated
+
+    if threading.current_thread() is threading.main_thread():
+        signal.signal(signal.SIGTERM, stop)
+
+
+def _check_count(name: str, count: object, most: int) -> None:
+    if count is not None and not (isinstance(count, numbers.Integral) and 1 <= int(count) <= most):
+        raise InputError(f"{name} must be a whole number from 1 to {most:,}, not {count!r}")

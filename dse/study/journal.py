@@ -1,0 +1,121 @@
+"""The append-only record of a study, one JSON line for each trial. Every other output is a view of it.
+
+A line is a trial, or a header with the study's id and its resolved experiment; the last header counts. A crash can
+leave a torn line at the end. Reading stops there, and the next writer cuts it off and runs that trial again.
+"""
+
+import dataclasses
+import json
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+from dse.experiment import Experiment, ModelEntry, Serving
+from dse.study.evaluation import Outcome, Pair, State, Trial
+from dse.study.provenance import FORMAT_VERSION
+from simulator.errors import InputError
+from simulator.hardware import Hardware
+
+JOURNAL = "journal.jsonl"
+SYNC_INTERVAL_S = 1.0
+
+
+class Journal:
+    """The sound lines of a journal file. Only the holder of the folder's lock may append."""
+
+    experiment: Experiment
+    study_id: str
+
+    def __init__(self, folder: Path) -> None:
+        self.path = folder / JOURNAL
+        self.trials: list[Trial] = []
+        self._sound_bytes = 0
+        self._synced_at = 0.0
+        if not self.path.is_file():
+            raise InputError(f"{folder} holds no study; give a folder that 'dse run' wrote")
+        self.read_on()
+        if not self._sound_bytes:
+            raise InputError(f"{self.path} is damaged, or is not the journal of a study; choose another folder")
+
+    @staticmethod
+    def header_line(study_id: str, experiment: Experiment) -> bytes:
+        return _line({"format": FORMAT_VERSION, "study": study_id, "experiment": dataclasses.asdict(experiment)})
+
+    def read_on(self) -> None:
+        """Takes in the lines that were added since the last call."""
+        with self.path.open("rb") as file:
+            file.seek(self._sound_bytes)
+            for line in file:
+                if not line.endswith(b"\n") or not self._take(line):
+                    return
+                self._sound_bytes += len(line)
+
+    def append_header(self, experiment: Experiment) -> None:
+        self._append(self.header_line(self.study_id, experiment))
+        self.experiment = experiment
+
+    def append(self, trial: Trial) -> None:
+        outcome = trial.outcome
+        record = {
+            "trial": trial.number,
+            "point": dict(trial.point),
+            "state": outcome.state,
+            "reason": outcome.reason,
+            "metrics": outcome.metrics,
+            "pairs": list(outcome.pairs.values()),
+            "finished_ms": trial.finished_ms,
+        }
+        self._append(_line(record))
+        self.trials.append(trial)
+
+    def _append(self, line: bytes) -> None:
+        with self.path.open("r+b") as file:
+            if file.seek(0, os.SEEK_END) != self._sound_bytes:
+                file.truncate(self._sound_bytes)
+                file.seek(self._sound_bytes)
+            file.write(line)
+            # A killed process loses nothing that it wrote. This bounds what a power cut costs, which is run again.
+            if time.monotonic() - self._synced_at > SYNC_INTERVAL_S:
+                file.flush()
+                os.fsync(file.fileno())
+                self._synced_at = time.monotonic()
+        self._sound_bytes += len(line)
+
+    def _take(self, line: bytes) -> bool:
+        try:
+            record = json.loads(line)
+            if "format" not in record:
+                if record["trial"] != len(self.trials):
+                    return False
+                self.trials.append(_trial_of(record, self.experiment))
+                return True
+            if record["format"] <= FORMAT_VERSION:
+                self.study_id, self.experiment = record["study"], _experiment_of(record["experiment"])
+                return True
+        except (ValueError, KeyError, TypeError, AttributeError):
+            return False
+        raise InputError(f"{self.path} was written by a newer npu-dse; upgrade it")
+
+
+def _line(record: dict[str, Any]) -> bytes:
+    return json.dumps(record, separators=(",", ":")).encode() + b"\n"
+
+
+def _trial_of(record: dict[str, Any], experiment: Experiment) -> Trial:
+    rows = zip(experiment.models, record["pairs"], strict=True)
+    pairs = {model.name: Pair(State(row[0]), *row[1:]) for model, row in rows}
+    outcome = Outcome(State(record["state"]), record["reason"], record["metrics"], pairs)
+    return Trial(record["trial"], tuple(record["point"].items()), outcome, record["finished_ms"])
+
+
+def _experiment_of(fields: dict[str, Any]) -> Experiment:
+    """Not read as an experiment file is, since the files that its models came from may be long gone."""
+    nested = {
+        "models": tuple(ModelEntry(**model) for model in fields["models"]),
+        "hardware": Hardware(**fields["hardware"]),
+        "space": {key: tuple(axis) for key, axis in fields["space"].items()},
+        "minimize": tuple(fields["minimize"]),
+        "serving": Serving(**fields["serving"]),
+    }
+    return Experiment(**fields | nested)

@@ -1,0 +1,14 @@
+"""Names that users chose, made fit for a folder, an MLflow key or a terminal."""
+
+import hashlib
+import re
+
+
+def safe_name(name: str) -> str:
+    """The name itself where it is plain. Otherwise its plain characters and a hash, which keeps names apart."""
+    plain = re.sub(r"[^\w.-]+", "-", name)[:60].strip(".-")
+    return name if plain == name else f"{plain}-{hashlib.sha256(name.encode()).hexdigest()[:6]}".lstrip("-")
+
+
+def printable(text: object) -> str:
+    return "".join(character if character.isprintable() else " " for character in str(text))

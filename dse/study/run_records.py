@@ -1,0 +1,77 @@
+"""What MLflow shows of a study: a run for each trial, and one that sums them up."""
+
+from typing import NamedTuple
+
+from dse.experiment import Experiment
+from dse.study.evaluation import COMBINED_METRICS, State, Trial
+from dse.study.names import safe_name
+from dse.study.results import Study
+from simulator.hardware import MAIN_KEYS
+
+MODEL_METRICS = (*COMBINED_METRICS, "p99_latency_s")
+
+
+class RunRecord(NamedTuple):
+    name: str
+    status: str
+    time_ms: int
+    params: dict[str, str]
+    metrics: dict[str, float]
+    tags: dict[str, str]
+
+
+def trial_record(experiment: Experiment, study_id: str, trial: Trial) -> RunRecord:
+    outcome = trial.outcome
+    hardware = experiment.hardware.replace(**dict(trial.point))
+    metrics = dict(outcome.metrics)
+    for model, pair in outcome.pairs.items():
+        known = ((name, getattr(pair, name)) for name in MODEL_METRICS)
+        metrics.update({f"{safe_name(model)}.{name}": value for name, value in known if value is not None})
+    shape = f"{hardware.array_rows}x{hardware.array_cols}, {hardware.sram_kib} KiB, {hardware.dram_gb_s:g} GB/s"
+    tags = {"trial": str(trial.number), "study": study_id, "state": str(outcome.state)}
+    tags |= {"feasible": flag(outcome.meets(experiment.limits)), "pareto": flag(False), "best": flag(False)}
+    return RunRecord(
+        name=f"trial {trial.number}: {shape}",
+        status="FAILED" if outcome.state == State.FAILED else "FINISHED",
+        time_ms=trial.finished_ms,
+        params={key: str(getattr(hardware, key)) for key in (*experiment.space, *MAIN_KEYS)},
+        metrics=metrics,
+        tags=tags | ({"reason": outcome.reason[:4000]} if outcome.reason else {}),
+    )
+
+
+def summary_tags(study: Study) -> dict[str, str]:
+    """Tags and not parameters, which MLflow would not let an extended study change."""
+    experiment = study.experiment
+    return {
+        "trials": str(len(study.records)),
+        "best_trial": "none" if study.best is None else str(study.best),
+        "minimize": ", ".join(experiment.minimize),
+        "limits": ", ".join(f"{metric} <= {limit:g}" for metric, limit in experiment.limits.items()) or "none",
+        "sampler": experiment.sampler,
+        "seed": str(experiment.seed),
+        "folder": str(study.folder.absolute()),
+    }
+
+
+def summary_curves(study: Study) -> dict[str, list[tuple[int, float]]]:
+    """For each objective, the best value so far by trial number, carried on to the last trial."""
+    curves = {}
+    for metric in study.experiment.minimize:
+        if steps := study.best_so_far(metric):
+            curves[f"best_{metric_key(metric)}"] = list(dict([*steps, (len(study.records) - 1, steps[-1][1])]).items())
+    return curves
+
+
+def runs_table_page(experiment_id: str, tags: dict[str, str]) -> str:
+    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+
+
+def metric_key(metric: str) -> str:
+    """MLflow's key for a metric as `minimize` names it."""
+    model, _, name = metric.rpartition(".")
+    return f"{safe_name(model)}.{name}" if model and name != "area_mm2" else name
+
+
+def flag(truth: bool) -> str:
+    return "true" if truth else "false"

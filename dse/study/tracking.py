@@ -1,0 +1,225 @@
+"""MLflow: bringing its view of a study up to date with the journal. Any step may be cut short and done again."""
+
+import contextlib
+import os
+import shutil
+import sqlite3
+import tempfile
+import time
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from pathlib import Path
+from typing import Any
+
+from dse.experiment import Experiment
+from dse.study import StudyError
+from dse.study.evaluation import Trial
+from dse.study.folder import BEST, EXPERIMENT, REPORT
+from dse.study.results import Study
+from dse.study.run_records import RunRecord, flag, runs_table_page, summary_curves, summary_tags, trial_record
+from dse.study.search import planned_trials
+from dse.study.tracking_place import OFFLINE_ENVIRONMENT, database_of
+from simulator.cache_folder import cache_folder
+
+# A failed request is repeated from the journal, after a look at what arrived. MLflow's own retries could log twice.
+_IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
+for _name, _value in (OFFLINE_ENVIRONMENT | _IMPATIENT).items():
+    os.environ.setdefault(_name, _value)
+
+import mlflow  # noqa: E402 (It reads the environment as it is imported.)
+from mlflow.entities import Metric, Param, RunTag, ViewType  # noqa: E402
+from mlflow.store.tracking.dbmodels import models as schema  # noqa: E402
+
+TRIALS_IN_A_TRANSACTION = 250
+METRICS_IN_A_REQUEST = 800  # MLflow takes 1,000 metrics, parameters and tags at a time.
+
+
+class Tracker:
+    """One study in one tracking store. After an error, make a new one: it finds out what is missing."""
+
+    def __init__(self, uri: str, study_id: str, experiment: Experiment, on_progress: Callable[[], None]) -> None:
+        self._study_id, self._experiment, self._on_progress = study_id, experiment, on_progress
+        database = database_of(uri)
+        if database and not database.exists():
+            _create_database(database)
+        self._client = mlflow.MlflowClient(uri)
+        self._home = self._find_or_create_experiment(database)
+        self._engine = _engine_of(uri) if database else None
+        self._unfinished: dict[int, str] = {}  # Trials whose runs a crash left running.
+        self._run_ids = self._logged_in_database() if database else self._logged_on_server()
+
+    def log(self, trials: Sequence[Trial]) -> None:
+        """Logs those that MLflow lacks."""
+        missing = [trial for trial in trials if trial.number not in self._run_ids]
+        step = TRIALS_IN_A_TRANSACTION if self._engine else 1
+        for start in range(0, len(missing), step):
+            records = {
+                trial.number: trial_record(self._experiment, self._study_id, trial)
+                for trial in missing[start : start + step]
+            }
+            self._run_ids |= self._insert(records) if self._engine else self._send(records)
+            self._on_progress()
+
+    def conclude(self, study: Study) -> None:
+        """Moves the tags `best` and `pareto`, and writes the summary run."""
+        for tag, trials in (("pareto", study.front), ("best", [] if study.best is None else [study.best])):
+            tagged = {run.info.run_id for run in self._runs(f"tags.{tag} = 'true'")}
+            wanted = {self._run_ids[trial] for trial in trials}
+            for run_id in tagged ^ wanted:
+                with _unless_deleted():
+                    self._client.set_tag(run_id, tag, flag(run_id in wanted))
+                self._on_progress()
+        tags = {"study": self._study_id, "summary": "true"}
+        summary = next(self._runs("tags.summary = 'true'", ViewType.ACTIVE_ONLY), None)
+        summary = summary or self._client.create_run(self._home.experiment_id, tags=tags, run_name="summary")
+        run_id = summary.info.run_id
+        try:
+            curves = [
+                Metric(key, value, study.records[trial].finished_ms, trial)
+                for key, steps in summary_curves(study).items()
+                for trial, value in steps
+            ]
+            self._log_batches(run_id, curves, {}, summary_tags(study))
+            for name in (EXPERIMENT, BEST, REPORT):
+                if (study.folder / name).exists():
+                    self._client.log_artifact(run_id, str(study.folder / name))
+        finally:
+            whole = len(study.records) >= planned_trials(study.experiment)
+            self._client.set_terminated(run_id, "FINISHED" if whole else "KILLED")
+
+    def _find_or_create_experiment(self, database: Path | None) -> Any:
+        client, name = self._client, self._experiment.name
+        found = client.get_experiment_by_name(name)
+        if found and found.lifecycle_stage == "deleted":  # It keeps its name, which no other can then have.
+            client.restore_experiment(found.experiment_id)
+            client.rename_experiment(found.experiment_id, f"{name} (deleted {time.strftime('%Y-%m-%d %H:%M:%S')})")
+            client.delete_experiment(found.experiment_id)
+            found = None
+        # Without a location of its own, a local store's artifacts would follow the working folder.
+        artifacts = str(database.parent / "mlartifacts") if database else None
+        tags = {"mlflow.experimentKind": "custom_model_development"}  # The UI then opens on runs, not on traces.
+        return found or client.get_experiment(client.create_experiment(name, artifacts, tags))
+
+    def _runs(self, condition: str, view: int = ViewType.ALL) -> Iterator[Any]:
+        token = None
+        while True:
+            query = f"tags.study = '{self._study_id}' and {condition}"
+            page = self._client.search_runs([self._home.experiment_id], query, view, page_token=token)
+            self._on_progress()
+            yield from page
+            if not (token := page.token):
+                return
+
+    def _logged_on_server(self) -> dict[int, str]:
+        logged: dict[int, str] = {}
+        for run in self._runs("tags.trial != ''"):
+            cut_short = run.info.status == "RUNNING" and run.info.lifecycle_stage == "active"
+            (self._unfinished if cut_short else logged)[int(run.data.tags["trial"])] = run.info.run_id
+        return logged
+
+    def _send(self, records: dict[int, RunRecord]) -> dict[int, str]:
+        run_ids = {}
+        for number, record in records.items():
+            if (run_id := self._unfinished.pop(number, None)) is None:
+                run = self._client.create_run(self._home.experiment_id, record.time_ms, record.tags, record.name)
+                run_id = run.info.run_id
+            metrics = [Metric(key, value, record.time_ms, 0) for key, value in record.metrics.items()]
+            self._log_batches(run_id, metrics, record.params, {})
+            self._client.set_terminated(run_id, record.status, record.time_ms)
+            run_ids[number] = run_id
+        return run_ids
+
+    def _log_batches(self, run_id: str, metrics: list[Any], params: dict[str, str], tags: dict[str, str]) -> None:
+        texts = [Param(*item) for item in params.items()], [RunTag(*item) for item in tags.items()]
+        self._client.log_batch(run_id, metrics[:METRICS_IN_A_REQUEST], *texts)
+        for start in range(METRICS_IN_A_REQUEST, len(metrics), METRICS_IN_A_REQUEST):
+            self._client.log_batch(run_id, metrics[start : start + METRICS_IN_A_REQUEST])
+
+    def _logged_in_database(self) -> dict[int, str]:
+        """Also those that were sent through a server on this database, and so have ids of its choosing."""
+        query = """
+            SELECT trial.value, runs.run_uuid, runs.status FROM runs
+            JOIN tags study ON study.run_uuid = runs.run_uuid AND study.key = 'study'
+            JOIN tags trial ON trial.run_uuid = runs.run_uuid AND trial.key = 'trial'
+            WHERE study.value = ? AND runs.experiment_id = ?"""
+        with self._engine.connect() as connection:
+            rows = connection.exec_driver_sql(query, (self._study_id, int(self._home.experiment_id))).all()
+        self._unfinished = {int(trial): run_id for trial, run_id, status in rows if status == "RUNNING"}
+        return {int(trial): run_id for trial, run_id, status in rows if status != "RUNNING"}
+
+    def _insert(self, records: dict[int, RunRecord]) -> dict[int, str]:
+        """Whole runs in one transaction, as the rows that MLflow's client would write at ten times the cost."""
+        run_ids = self._send({number: records.pop(number) for number in records.keys() & self._unfinished.keys()})
+        rows: dict[Any, list[dict[str, Any]]] = defaultdict(list)
+        for number, record in records.items():
+            # Rising ids keep the inserts near one another in the tables' indexes.
+            run_id = run_ids[number] = f"{self._study_id}{int(self._home.experiment_id):08x}{number:08x}"
+            run = {"run_uuid": run_id}
+            rows[schema.SqlRun].append(
+                run
+                | {"name": record.name, "status": record.status, "experiment_id": int(self._home.experiment_id)}
+                | {"start_time": record.time_ms, "end_time": record.time_ms, "user_id": "unknown"}
+                | {"source_type": "UNKNOWN", "source_name": "", "entry_point_name": "", "source_version": ""}
+                | {"artifact_uri": f"{self._home.artifact_location.rstrip('/')}/{run_id}/artifacts"}
+            )
+            for table, values in ((schema.SqlParam, record.params), (schema.SqlTag, record.tags)):
+                rows[table] += (run | {"key": key, "value": value} for key, value in values.items())
+            rows[schema.SqlTag].append(run | {"key": "mlflow.runName", "value": record.name})
+            run |= {"timestamp": record.time_ms, "step": 0, "is_nan": False}
+            rows[schema.SqlMetric] += (run | {"key": key, "value": value} for key, value in record.metrics.items())
+        if rows:
+            rows[schema.SqlLatestMetric] = rows[schema.SqlMetric]
+        with self._engine.begin() as connection:
+            for table, values in rows.items():
+                connection.execute(table.__table__.insert(), values)
+        return run_ids
+
+
+def runs_page(uri: str, study_id: str | None = None) -> str:
+    """The UI's page, below its root, with the runs table of a study: by default, of the one that ended last."""
+    try:
+        client = mlflow.MlflowClient(uri)
+        homes = [experiment.experiment_id for experiment in client.search_experiments()]
+        query = f"tags.study = '{study_id}'" if study_id else "tags.study != ''"
+        runs = client.search_runs(homes, query, max_results=1, order_by=["attributes.end_time DESC"])
+    except Exception as error:  # Each kind of store has errors of its own.
+        raise StudyError(f"cannot read MLflow at {uri}: {error}") from None
+    return runs_table_page(runs[0].info.experiment_id, runs[0].data.tags) if runs else "#/experiments"
+
+
+@contextlib.contextmanager
+def _unless_deleted() -> Iterator[None]:
+    """A run that someone deleted in the UI stays deleted, and takes no tags."""
+    try:
+        yield
+    except mlflow.MlflowException as error:
+        if error.error_code != "INVALID_PARAMETER_VALUE":
+            raise
+
+
+def _engine_of(uri: str) -> Any:
+    from mlflow.store.db.utils import create_sqlalchemy_engine
+
+    return create_sqlalchemy_engine(uri)
+
+
+def _create_database(path: Path) -> None:
+    """MLflow takes seconds to lay out a database, and a kill in that time ruins it. So a cached one is moved in."""
+    template = cache_folder() / f"mlflow-{mlflow.__version__}.db"
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".mlflow", dir=path.parent) as drafts:
+        draft = Path(drafts) / "draft.db"
+        if template.exists():
+            shutil.copyfile(template, draft)
+        else:
+            mlflow.MlflowClient(f"sqlite:///{draft}").search_experiments()
+            with contextlib.closing(sqlite3.connect(draft)) as connection, connection:
+                connection.execute("DELETE FROM experiments")  # MLflow adds its default again, for the folder in use.
+            with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
+                template.parent.mkdir(parents=True, exist_ok=True)
+                os.replace(shutil.copyfile(draft, template.with_suffix(f".{os.getpid()}")), template)
+        try:
+            os.link(draft, path)  # Unlike a rename, this never replaces what another study has just made.
+        except OSError:
+            if not path.exists():  # Some file systems have no links.
+                draft.rename(path)

@@ -1,0 +1,32 @@
+"""Where MLflow's runs go. This is known without importing MLflow."""
+
+import os
+import re
+from pathlib import Path
+from urllib.parse import quote, unquote
+
+OFFLINE_ENVIRONMENT = {
+    "DO_NOT_TRACK": "true",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "MLFLOW_MODEL_CATALOG_URI": "",
+    "MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false",
+}
+_SQLITE = "sqlite:///"
+
+
+def tracking_uri() -> str:
+    """`MLFLOW_TRACKING_URI`, or else `mlflow.db` in the working folder, where a bare `mlflow ui` looks."""
+    return os.environ.get("MLFLOW_TRACKING_URI") or sqlite_uri(Path("mlflow.db").absolute())
+
+
+def sqlite_uri(path: Path) -> str:
+    return _SQLITE + re.sub(r"[%?]", lambda match: quote(match[0]), str(path))
+
+
+def database_of(uri: str) -> Path | None:
+    """The file of a SQLite store; None for any other kind."""
+    return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).absolute() if uri.startswith(_SQLITE) else None
+
+
+def without_password(text: str) -> str:
+    return re.sub(r"(?<=://)[^/@\s]*@", "", text)
