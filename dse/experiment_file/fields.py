@@ -1,6 +1,7 @@
 """Kinds of keys. Each knows how to read its value and how a JSON Schema describes it, so the two cannot part."""
 
 import math
+import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -37,7 +38,7 @@ def one_or_list(item: Schema) -> list[Schema]:
 
 def name_field(meaning: str) -> Field:
     def read(node: Node) -> str:
-        if len(node.text()) > MAX_NAME_CHARACTERS or not node.text().isprintable():
+        if len(node.text()) > MAX_NAME_CHARACTERS or re.search(r"[\x00-\x1f\x7f-\x9f]", node.text()):
             raise node.error(f"must be one line of at most {MAX_NAME_CHARACTERS} characters")
         return node.text()
 

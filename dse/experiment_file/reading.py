@@ -32,7 +32,7 @@ from simulator.hardware_files import hardware_from_node
 
 SERVING_FIELDS = {
     "policy": choice_field("Which request runs next.", ("fifo", "round_robin")),
-    "max_batch": whole_field("The most requests that run as one batch.", 1, 1024),
+    "max_batch": whole_field("The most requests that run as one batch.", 1, 4096),
     "max_wait_s": quantity_field("How long a request may wait for its batch to fill.", "s", high=3600, allow_zero=True),
     "requests": whole_field("Requests simulated for each design.", 100, 10_000_000),
 }

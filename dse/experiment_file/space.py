@@ -1,15 +1,15 @@
 """A search space: for each hardware key, one value, a list, or a range."""
 
+import math
 import re
-from collections.abc import Iterator
-from fractions import Fraction
-from itertools import islice
+from decimal import Decimal
 from pathlib import Path
 
 from dse.shipped import shipped_folder
-from simulator.files.limits import MAX_AXIS_VALUES
+from simulator.errors import InputError
+from simulator.files.limits import MAX_AXIS_VALUES, MAX_FACTOR_VALUES
 from simulator.files.nodes import Node
-from simulator.files.quantities import parse_exact, parse_whole, unit_of
+from simulator.files.quantities import is_number, parse_quantity, parse_whole, unit_of
 from simulator.files.text import find_file
 from simulator.files.yaml_file import read_yaml
 from simulator.hardware import KEYS, Value
@@ -37,34 +37,45 @@ def read_space(node: Node) -> dict[str, tuple[Value, ...]]:
 
 
 def _read_axis(name: str, node: Node) -> tuple[Value, ...]:
-    if isinstance(node.value, dict):
-        values = _read_range(name, node)
-    else:
-        values = [_read_item(name, item, alone=isinstance(node.value, str)) for item in node.split_items()]
-    if len(values) > MAX_AXIS_VALUES:
-        raise node.error(f"is past the limit of {MAX_AXIS_VALUES:,} values on an axis; take larger steps")
-    distinct = tuple(dict.fromkeys(values))
-    return tuple(sorted(distinct)) if KEYS[name].type in (int, float) else distinct  # type: ignore[type-var]
+    if KEYS[name].type not in (int, float):
+        if isinstance(node.value, dict):
+            raise node.error("has no range; list its values")
+        return tuple(dict.fromkeys(read_value(name, item) for item in node.split_items()))
+    return tuple(sorted(set(_read_range(name, node) if isinstance(node.value, dict) else _read_list(name, node))))
 
 
-def _read_item(name: str, item: Node, alone: bool) -> Value:
-    text = item.text()
-    if re.match(r"0\d\d", text):
-        raise item.error(f"'{text}' looks like the end of a number that a comma split; write 1024, not 1,024")
-    if alone and "," in text:
-        raise item.error(f"'{text:.60}' could be one number or several; write a list as [8, 16], a number as 1024.5")
+def _read_list(name: str, node: Node) -> list[float]:
+    items = [word for item in node.split_items() for word in _split_at_spaces(item)]
+    if isinstance(node.value, str) and any("," in item.text() for item in items):
+        raise node.error(f"'{node.text():.60}' could be one number or several; write [8, 16] or 1024.5")
+    values = [_read_number(name, item) for item in items]
+    unevenly_spaced = len({item.tight for item in items[1:]}) > 1
+    if unevenly_spaced and values not in (sorted(values), sorted(values, reverse=True)):  # As in [12,8, 25,6].
+        raise node.error("a comma could be inside a number; write numbers as 1024.5, and a space after each comma")
+    return values
+
+
+def _split_at_spaces(item: Node) -> list[Node]:
+    words = item.text().split()
+    if re.fullmatch(r"\d{1,3}( \d{3})+", item.text()) and not any(word.startswith("0") for word in words):
+        raise item.error(f"'{item.text():.60}' could be one number or several; write [128, 256] or 128256")
+    several = all(is_number(word) and not re.match(r"0\d\d", word) for word in words)
+    return [item.with_value(word) for word in words] if several else [item]
+
+
+def _read_number(name: str, item: Node) -> float:
+    if re.match(r"0\d\d", item.text()):
+        raise item.error(f"'{item.text()}' looks like the end of a number that a comma split; write 1024, not 1,024")
     value = read_value(name, item)
-    if value is None:
+    if not isinstance(value, int | float):
         raise item.error("an axis needs numbers; leave the key out to use the default")
     return value
 
 
-def _read_range(name: str, node: Node) -> list[Value]:
+def _read_range(name: str, node: Node) -> list[float]:
     whole = KEYS[name].type is int
-    if not whole and KEYS[name].type is not float:
-        raise node.error("has no range; list its values")
     fields = node.fields(RANGE_KEYS)
-    low, high = (Fraction(str(_read_item(name, node.required(end), alone=False))) for end in ("low", "high"))
+    low, high = (_read_number(name, node.required(end)) for end in ("low", "high"))
     if low > high:
         raise node.error(f"the range is empty: low ({fields['low'].text()}) is above high ({fields['high'].text()})")
     if "step" in fields and "factor" in fields:
@@ -72,29 +83,38 @@ def _read_range(name: str, node: Node) -> list[Value]:
     if "factor" in fields:
         values = _by_factor(low, high, fields["factor"])
     elif "step" in fields or whole:
-        step = _read_step(name, fields["step"]) if "step" in fields else 1
-        values = (float(low + count * step) for count in range((high - low) // step + 1))
+        with node.located():
+            values = by_step(low, high, _read_step(name, fields["step"]) if "step" in fields else 1)
     else:
         raise node.error("a range needs a step or a factor")
-    return [round(value) if whole else value for value in islice(values, MAX_AXIS_VALUES + 1)]
+    return [round(value) for value in values] if whole else values
 
 
-def _read_step(name: str, node: Node) -> Fraction | int:
+def _read_step(name: str, node: Node) -> float:
     with node.located():
-        step = (parse_whole if KEYS[name].type is int else parse_exact)(node.text(), unit_of(name))
+        step = (parse_whole if KEYS[name].type is int else parse_quantity)(node.text(), unit_of(name))
     if step <= 0:
         raise node.error(f"must be more than 0, not {node.text()}")
     return step
 
 
-def _by_factor(low: Fraction, high: Fraction, node: Node) -> Iterator[float]:
+def by_step(low: float, high: float, step: float) -> list[float]:
+    """In decimal arithmetic, so that three steps of 0.1 are 0.3 and reach a `high` of 0.3."""
+    start, end, stride = (Decimal(str(number)) for number in (low, high, step))
+    steps = int((end - start) / stride)
+    if steps >= MAX_AXIS_VALUES:
+        raise InputError(f"the range is past the limit of {MAX_AXIS_VALUES:,} values on an axis; take larger steps")
+    return [float(start + count * stride) for count in range(steps + 1)]
+
+
+def _by_factor(low: float, high: float, node: Node) -> list[float]:
     with node.located():
-        factor = float(parse_exact(node.text()))
+        factor = parse_quantity(node.text())
     if factor <= 1:
         raise node.error(f"must be more than 1, not {node.text()}")
     if low == 0:
         raise node.error("a range with a factor cannot start at 0")
-    value = float(low)
-    while value <= high * (1 + 1e-11):
-        yield min(float(f"{value:.12g}"), float(high))  # So that 0.1 times 3 is 0.3.
-        value *= factor
+    steps = int(math.log(high / low, factor) + 1e-9)
+    if steps >= MAX_FACTOR_VALUES:
+        raise node.error(f"the range is past the limit of {MAX_FACTOR_VALUES:,} values; take a larger factor")
+    return [min(float(f"{low * factor**count:.15g}"), high) for count in range(steps + 1)]

@@ -1,9 +1,14 @@
 """An experiment as plain data that needs no preset, space file or default to load again."""
 
+import math
+from collections.abc import Sequence
 from dataclasses import asdict
+from decimal import Decimal
 from typing import Any
 
 from dse.experiment import Experiment, ModelEntry
+from dse.experiment_file.space import by_step
+from simulator.files.limits import MAX_FACTOR_VALUES
 
 
 def experiment_to_dict(experiment: Experiment) -> dict[str, Any]:
@@ -14,7 +19,7 @@ def experiment_to_dict(experiment: Experiment) -> dict[str, Any]:
             "name": experiment.name,
             "models": [_model_to_dict(model) for model in experiment.models],
             "hardware": experiment.hardware.to_dict(),
-            "space": {key: list(values) for key, values in experiment.space.items()},
+            "space": {key: _axis_to_data(values) for key, values in experiment.space.items()},
             "minimize": list(experiment.minimize),
             "limits": dict(experiment.limits),
             "combine": experiment.combine,
@@ -27,6 +32,16 @@ def experiment_to_dict(experiment: Experiment) -> dict[str, Any]:
             "resolved": dict(experiment.resolved) or None,
         }
     )
+
+
+def _axis_to_data(values: Sequence[Any]) -> list[Any] | dict[str, Any]:
+    """A long, evenly spaced axis is written as its range, since its list could be past a file's limits."""
+    if len(values) > MAX_FACTOR_VALUES:
+        low, high = values[0], values[-1]
+        step = type(low)(Decimal(str(values[1])) - Decimal(str(low)))
+        if math.isclose(low + step * (len(values) - 1), high) and by_step(low, high, step) == list(values):
+            return {"low": low, "high": high, "step": step}
+    return list(values)
 
 
 def _model_to_dict(model: ModelEntry) -> dict[str, Any]:

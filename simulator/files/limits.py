@@ -2,7 +2,7 @@
 
 MAX_YAML_BYTES = 1 << 20  # Also for .cfg files.
 MAX_TOPOLOGY_BYTES = 16 << 20
-MAX_TABLE_BYTES = 256 << 20  # Any other table, such as an arrival trace.
+MAX_TABLE_BYTES = 64 << 20  # Any other table, such as an arrival trace.
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 100_000  # With every alias expanded.
 MAX_BASE_CHAIN = 32
@@ -15,6 +15,7 @@ MAX_TOPOLOGY_LAYERS = 100_000
 MAX_MACS = 1 << 62  # Counters are 64 bits wide.
 
 MAX_MODELS = 1000
-MAX_AXIS_VALUES = 10_000
+MAX_AXIS_VALUES = 100_000
+MAX_FACTOR_VALUES = 1000  # Of a range with a factor.
 MAX_GRID_POINTS = 10_000_000
 MAX_TRIALS = 10_000_000

@@ -5,6 +5,7 @@ never apply.
 """
 
 import re
+import unicodedata
 from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
@@ -16,7 +17,7 @@ from simulator.files.text import LocatedError, error_at, located
 
 def plain_key(text: str) -> str:
     """`Array Size` and `array-size` both give `array_size`."""
-    return re.sub(r"[\s-]+", "_", text.strip().lower())
+    return re.sub(r"[\s-]+", "_", unicodedata.normalize("NFKC", text).strip().lower())
 
 
 @dataclass(frozen=True)
@@ -26,6 +27,7 @@ class Node:
     line: int
     key: str = ""  # The keys that lead here: "space.sram_kib.low".
     quoted: bool = False
+    tight: bool = False  # In a list, only a comma parts it from the item before, as in [1,024].
 
     def error(self, message: str) -> LocatedError:
         return error_at(self.file, self.line, f"{self.key}: {message}" if self.key else message)
@@ -50,6 +52,8 @@ class Node:
 
     def split_items(self) -> "list[Node]":
         """As `items`, for numbers and words, which may also be typed as `8; 16; 32` or `8, 16, 32`."""
+        if len(self.items()) > 1 and any(";" in item.text() for item in self.items()):
+            raise self.error("has both commas and semicolons; write a list as [12.8, 25.6]")
         words = [(item, re.split(r";|,\s|(?<!\d),|,(?!\d)", item.text())) for item in self.items()]
         found = [item.with_value(part.strip()) for item, parts in words for part in parts if part.strip()]
         if not found:

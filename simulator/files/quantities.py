@@ -83,8 +83,10 @@ def parse_quantity(text: str, unit: str | None = None, *, decimal_mark: str | No
 
 def parse_whole(text: str, unit: str | None = None) -> int:
     """A whole number of `unit`. Here `1,024` can only mean 1024."""
-    if re.fullmatch(r"[1-9]\d{0,2}\.000", text):
-        raise InputError(f"'{text}' could be {text[:-4]} or {text[:-4]}000; write one of those")
+    if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
+        raise InputError(
+            f"'{text}' could be {float(text):g} or {text.replace('.', '')}; write a whole number with no point"
+        )
     has_groups = re.fullmatch(r"[+-]?[1-9]\d{0,2},\d{3}", text.strip())
     value = parse_exact(text, unit, decimal_mark="." if has_groups or _has_own_unit(text, unit) else None)
     if value.denominator != 1:
@@ -160,7 +162,7 @@ def _conversion(text: str, typed_unit: str, unit: str | None) -> Fraction:
     if unit is None:
         raise InputError(f"'{text}' is not a plain number")
     sizes = next(dimension for dimension in _DIMENSIONS if unit in dimension)
-    if re.fullmatch(r"[KMGT]i?b(/s|ps)?|[kmgt]bps", typed_unit):
+    if re.fullmatch(r"[KMGT]b(/s|ps)?|[kmgt]bps", typed_unit):
         raise InputError(f"'{text}' could be bits or bytes; write the unit like {unit}")
     spelling = typed_unit.lower()
     for long_form, short_form in _LONG_FORMS:

@@ -12,7 +12,10 @@ from simulator.files.text import error_at, read_text
 # Among delimiters that split equally many lines the first wins, since a comma may be a decimal mark.
 _DELIMITERS = (";", "\t", "|", ",")
 _LINES_SAMPLED = 200
-_RULE = re.compile(r"[-=+|:, ;\t]*")  # An empty row, or a line drawn under the header.
+_SPACED_CELLS = re.compile(r"\S +[-+.]?\d|\d +(?![mµμun]?s(ec)?$)\S")  # A number beside a word that is not its unit.
+_RULE = re.compile(r"[-=+|:, ;\t]*|```\w*")  # An empty row, a line drawn under the header, or a Markdown fence.
+# A spreadsheet's #DIV/0!, #N/A or #### stands for a lost value, so its row is no comment.
+_COMMENT = re.compile(r'[ \t"]*(//|#(?![A-Z][A-Z/0_]+[!?]|N/A|#{3,}"?[,;\t]))')
 
 
 class Row(NamedTuple):
@@ -25,7 +28,7 @@ def read_rows(path: str | os.PathLike[str], max_bytes: int = MAX_TABLE_BYTES) ->
     lines = [
         (number, text)
         for number, text in enumerate(read_text(path, max_bytes).split("\n"), start=1)
-        if not _RULE.fullmatch(text) and not _is_comment(text)
+        if not _RULE.fullmatch(text) and not _COMMENT.match(text)
     ]
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\W*', lines[0][1], re.IGNORECASE)):  # Excel's own hint.
         delimiter: str | None = declared[1]
@@ -40,10 +43,6 @@ def column_name(cell: str) -> str:
     return re.sub(r"[\W_]+", "_", cell.lower().replace("µ", "u").replace("μ", "u")).strip("_")
 
 
-def _is_comment(text: str) -> bool:
-    return text.lstrip(' \t"').startswith(("#", "//"))
-
-
 def _find_delimiter(sample: list[str]) -> str | None:
     """The delimiter that splits most lines; a space for aligned columns, and None for a single column."""
     if len(sample) > 1 and "," not in sample[0] and all(re.fullmatch(r"-?\d+(,\d+)?", text) for text in sample[1:]):
@@ -55,7 +54,7 @@ def _find_delimiter(sample: list[str]) -> str | None:
         return sum(sum(bool(cell.strip()) for cell in text.split(delimiter)) > 1 for text in bare)
 
     best = max(_DELIMITERS, key=lines_split)
-    spaced = sum(bool(re.search(r"\S +[-+.\d]|\d +\S{4}", text)) for text in bare)
+    spaced = sum(bool(_SPACED_CELLS.search(text.rstrip())) for text in bare)
     if 2 * lines_split(best) >= max(spaced, 1):
         return best
     if 2 * spaced >= len(bare):

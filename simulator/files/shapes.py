@@ -37,7 +37,11 @@ def parse_inputs(spec: object) -> list[InputShape]:
 
 def format_inputs(inputs: Sequence[InputShape]) -> str:
     """The canonical text, which `parse_inputs` reads back: `1x3x224x224;1x128:int64`."""
-    return ";".join(("x".join(map(str, shape)) or "[]") + (f":{dtype}" if dtype else "") for shape, dtype in inputs)
+
+    def sizes(shape: tuple[int, ...]) -> str:
+        return "x".join(map(str, shape)) if len(shape) > 1 else str(list(shape))
+
+    return ";".join(sizes(shape) + (f":{dtype}" if dtype else "") for shape, dtype in inputs)
 
 
 def canonical_inputs(spec: object) -> str:
@@ -70,6 +74,8 @@ def _is_size(value: object) -> bool:
 def _split_inputs(text: str) -> list[str]:
     """Commas and spaces part sizes, unless `x` or brackets already do: then they part inputs."""
     text = re.sub(r"(?<=\d)\s*[xX×✕*]\s*(?=[\d-])", "x", re.sub(r"\s+", " ", text.replace("torch.Size", "")))
+    if re.fullmatch(r" ?\d+( ?; ?\d+)+ ?", text):
+        raise InputError(f"'{text:.60}' could be one input or several; {_EXAMPLE}")
     text = _BRACKETED.sub(_unbracket, text)
     inputs = []
     for part in re.sub(r" ?: ?", ":", text).split(";"):
@@ -85,6 +91,8 @@ def _split_inputs(text: str) -> list[str]:
 
 def _unbracket(match: re.Match[str]) -> str:
     sizes, dtype = match[1].strip(), match[2] or ""
+    if "x" not in sizes:
+        sizes = sizes.replace(";", ",")
     return f";{sizes or 'scalar'}{dtype};"
 
 

@@ -3,6 +3,7 @@
 import codecs
 import os
 import re
+import unicodedata
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,7 +17,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_LINE_END = re.compile("\r*\n|[\r\x85\u2028\u2029]")
+_LINE_END = re.compile("\r{0,2}\n|[\r\x85\u2028\u2029]")
 _ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x0c]")
 _CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\ufffe\uffff]")
@@ -38,7 +39,11 @@ def located(path: str | os.PathLike[str], line: int | None, key: str = "") -> It
     except LocatedError:
         raise
     except InputError as error:
-        raise error_at(path, line, f"{key}: {error}" if key else str(error)) from None
+        message = str(error)
+        subject, _, rest = message.partition(" ")
+        if subject == key.rpartition(".")[2] and rest.startswith(("must ", "cannot ", "sets ")):
+            message = rest  # The key is said once.
+        raise error_at(path, line, f"{key}: {message}" if key else message) from None
 
 
 def read_text(path: str | os.PathLike[str], max_bytes: int) -> str:
@@ -100,7 +105,7 @@ def find_file(name: str, folder: Path, shipped: Iterable[Path], kind: str) -> Pa
     if is_file(path):
         return path
     by_name = {file.stem: file for file in shipped}
-    if (plain := name.strip().lower()) in by_name:
+    if (plain := unicodedata.normalize("NFKC", name).strip().lower()) in by_name:
         return by_name[plain]
     if os.path.isdir(path):
         raise InputError(f"{path} is a folder; name the {kind} file")

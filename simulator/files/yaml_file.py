@@ -1,27 +1,41 @@
 """YAML as a tree of `Node`s. Only the parser of PyYAML is used, so no tag can build an object or run code."""
 
 import re
-from collections.abc import Iterator
+import warnings
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import yaml
 
+from simulator.errors import ModelingWarning
 from simulator.files.limits import MAX_YAML_BYTES, MAX_YAML_DEPTH, MAX_YAML_VALUES
 from simulator.files.nodes import Node
 from simulator.files.text import LocatedError, error_at, read_text
 
 _LOADER = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+_TOO_DEEP = f"nesting is past the limit of {MAX_YAML_DEPTH} levels"
 _TAB_WIDTHS = (2, 4, 8)
 _HARMLESS_TAGS = {f"tag:yaml.org,2002:{name}" for name in ("str", "int", "float", "bool", "null", "seq", "map")}
-_KEY_WITHOUT_SPACE = re.compile(r"^( *(?!hf:)[A-Za-z]\w+) *(?::(?=\S)|=)", re.MULTILINE)
+# Slips that have only one meaning, with what they mean. None of them moves a line.
+_ALWAYS_MENDED = (
+    (r"(?m)^```\w*$", ""),  # A fence, pasted in with an example.
+    (r"(?m)^([ \t]*[A-Za-z]\w+):(?=[\d\[{])", r"\1: "),
+)
+# These could change a valid file, so they are tried only on one that does not parse.
+_MENDED_IF_INVALID = (
+    (r"(?m)^([ \t]*(?!hf:)[A-Za-z]\w+)[ \t]*(?::(?=\S)|=)", r"\1: "),
+    (r";(?= ?\w+: )", ","),
+    (r"(?m)(?<=[\]}]);$", ""),
+)
+_TITLE = re.compile(r"\n*([A-Z][^\W_]* [^\W\d][^:=\n]*)\n")
 _CURLY_QUOTES = re.compile("[\u201c\u201e\u2018](.*)[\u201d\u201c\u2019]")
 
 
 def read_yaml(path: Path) -> Node:
     """The one document of a file, which must be a mapping."""
-    text = read_text(path, MAX_YAML_BYTES)
+    text = _without_title(path, _mended(read_text(path, MAX_YAML_BYTES), _ALWAYS_MENDED))
     first_error: LocatedError | None = None
     for reading in _readings(text):
         try:
@@ -53,9 +67,23 @@ def plain_data(node: Node) -> Any:
 
 
 def _readings(text: str) -> Iterator[str]:
-    """YAML forbids tabs as indents and needs a space after a colon; these are the files that may have been meant."""
-    for mended in dict.fromkeys((text, _KEY_WITHOUT_SPACE.sub(r"\1: ", text))):
+    """The files that may have been meant. YAML forbids tabs as indents, and editors differ on their width."""
+    for mended in dict.fromkeys((text, _mended(text, _MENDED_IF_INVALID))):
         yield from dict.fromkeys(mended.expandtabs(width) for width in _TAB_WIDTHS)
+
+
+def _mended(text: str, mends: Iterable[tuple[str, str]]) -> str:
+    for slip, meaning in mends:
+        text = re.sub(slip, meaning, text)
+    return text
+
+
+def _without_title(path: Path, text: str) -> str:
+    title = _TITLE.match(text)
+    if title is None or ":" not in text:
+        return text
+    warnings.warn(f"{path}: '{title[1]:.60}' is read as a title; start it with #", ModelingWarning, stacklevel=1)
+    return text[: title.start(1)] + text[title.end(1) :]
 
 
 def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> LocatedError:
@@ -63,7 +91,9 @@ def _syntax_error(path: Path, text: str, error: yaml.YAMLError) -> LocatedError:
         return error_at(path, None, f"this is not valid YAML: {' '.join(str(error).split())}")
     problem, context, mark = error.problem or "", error.context or "", error.problem_mark
     fix = "check the indentation, and that the line is 'key: value', '- item' or a '# comment'"
-    if "escape" in problem or "hexdecimal" in problem or "hexadecimal" in problem:
+    if "nesting depth" in problem:  # libyaml reads ahead, and may meet its own limit first.
+        return error_at(path, mark.line + 1, _TOO_DEEP)
+    if re.search("escape|hexa?decimal", problem):
         fix = "write a path with / or in single quotes"
     elif error.context_mark and re.search("flow (seq|map)|quoted|simple key", context):
         mark = error.context_mark  # Where the bracket or the quote opens, not where the parser gave up.
@@ -105,7 +135,7 @@ class _TreeBuilder:
         if isinstance(event, yaml.ScalarEvent):
             node = _scalar(event, place)
         elif isinstance(event, yaml.SequenceStartEvent):
-            node = replace(place, value=[self._node(item, key, depth + 1) for item in self._until_end()])
+            node = replace(place, value=self._list(key, depth + 1))
         else:
             node = replace(place, value=self._mapping(place, depth + 1))
         if event.anchor:
@@ -116,6 +146,15 @@ class _TreeBuilder:
         while not isinstance(event := next(self.events), yaml.CollectionEndEvent):
             yield event
 
+    def _list(self, key: str, depth: int) -> list[Node]:
+        items = []
+        last_end = -2
+        for event in self._until_end():
+            item = self._node(event, key, depth)
+            items.append(replace(item, tight=True) if event.start_mark.index == last_end + 1 else item)
+            last_end = event.end_mark.index
+        return items
+
     def _mapping(self, place: Node, depth: int) -> dict[str, Node]:
         entries: dict[str, Node] = {}
         for event in self._until_end():
@@ -124,6 +163,8 @@ class _TreeBuilder:
                 raise key_node.error("a key must be a name")
             name = key_node.value
             node = self._node(next(self.events), _joined(place.key, name), depth)
+            if node.value is None and name[:1].isdigit():
+                raise key_node.error(f"the comma before '{name:.60}' ends a value here; drop it, or quote the value")
             if node.value is None and (joined := re.fullmatch(r"(\w+) *[:=] *(.+)", name)):  # As in {low:4}.
                 name = joined[1]
                 node = replace(node, value=joined[2], key=_joined(place.key, name))
@@ -151,7 +192,7 @@ class _TreeBuilder:
     def _count(self, place: Node, depth: int) -> None:
         self.values += 1
         if depth > MAX_YAML_DEPTH:
-            raise error_at(self.path, place.line, f"nesting is past the limit of {MAX_YAML_DEPTH} levels")
+            raise error_at(self.path, place.line, _TOO_DEEP)
         if self.values > MAX_YAML_VALUES:
             message = f"with its aliases expanded, the file is past the limit of {MAX_YAML_VALUES:,} values"
             raise error_at(self.path, place.line, message)
@@ -170,4 +211,4 @@ def _scalar(event: yaml.ScalarEvent, place: Node) -> Node:
     if text.lower() in ("", "~", "null"):
         return place
     curly = _CURLY_QUOTES.fullmatch(text)
-    return replace(place, value=curly[1] if curly else text)
+    return replace(place, value=curly[1] if curly else text.removesuffix(";"))
