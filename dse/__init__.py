@@ -14,6 +14,9 @@ _HOME_OF = {
     "Workload": "compiler.workload",
     "load_study": "dse.study.results",
     "run": "dse.study.driver",
+    "capture": "compiler.frontends.pytorch",
+    "force_host": "compiler.frontends.pytorch.overrides",
+    "register_op": "compiler.frontends.pytorch.overrides",
     "simulate": "compiler.pipeline",
 }
 __all__ = list(_HOME_OF)

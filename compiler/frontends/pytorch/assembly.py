@@ -1,0 +1,137 @@
+"""From a finished trace to a workload, and to a recording of its numbers."""
+
+from collections.abc import Callable, Sequence
+
+import torch
+from torch import Tensor
+
+from compiler.frontends.pytorch import private
+from compiler.frontends.pytorch.call import Operand, Step
+from compiler.frontends.pytorch.copies import remove_needless_copies
+from compiler.frontends.pytorch.folding import fold
+from compiler.frontends.pytorch.memory import Origin
+from compiler.frontends.pytorch.trace import Trace
+from compiler.frontends.recording import Recording
+from compiler.workload import Buffer, Kind, Op, Role, View, Workload
+
+
+class Assembly:
+    def __init__(self, trace: Trace) -> None:
+        self._trace, self._blocks = trace, trace.memory.blocks
+        self._unfolded, self._stand_ins = remove_needless_copies(trace.steps, self._blocks)
+        self._steps, self._inputs = fold(self._unfolded, self._blocks)
+        self._drop_unread_outputs()
+        # Numbered by first use, so that nothing but the ops decides the digest.
+        used = dict.fromkeys(o.view.buffer for step in self._steps for o in (*step.inputs, *_kept_outputs(step)))
+        self._number_of = {buffer: number for number, buffer in enumerate(used)}
+        self._written = {operand.view.buffer for step in self._steps for operand in _kept_outputs(step)}
+        ops = tuple(self._op(step) for step in self._steps)
+        self.workload = Workload(tuple(map(self._buffer, used)), ops, tuple(self._notes()))
+
+    def recording(self) -> Recording:
+        sources, expected = {}, {}
+        for buffer, number in self._number_of.items():
+            block, described = self._blocks[buffer], self.workload.buffers[number]
+            if described.role is not Role.ACTIVATION:
+                sources[number] = self._numbers(buffer) if block.before is None else block.before
+            if described.is_output:
+                expected[number] = self._numbers(buffer)
+        return Recording(self.workload, sources, expected, [_reference(step) for step in self._steps])
+
+    def _numbers(self, buffer: int) -> Tensor:
+        """What the run left in a buffer. Values between the steps of one call were never seen, so are computed."""
+        block = self._blocks[buffer]
+        if (seen := block.before if block.after is None else block.after) is not None:
+            return seen
+        for step in self._unfolded:
+            if [operand.view.buffer for operand in step.outputs] == [buffer]:
+                inputs = [self._numbers(o.view.buffer).as_strided(*o.view[1:]) for o in step.inputs]
+                return private.tree_leaves(step.reference(*inputs))[0].flatten().to(block.dtype)
+        return torch.zeros(block.elements, dtype=block.dtype)
+
+    def _drop_unread_outputs(self) -> None:
+        read = {operand.view.buffer for step in self._steps for operand in step.inputs}
+        for step in self._steps:
+            blocks = [self._blocks[operand.view.buffer] for operand in step.outputs]
+            is_used = [
+                operand.view.buffer in read or block.is_output or block.origin is not Origin.MADE
+                for operand, block in zip(step.outputs, blocks, strict=True)
+            ]
+            if not any(is_used):
+                blocks[0].is_output = True  # A result that the caller threw away was still made.
+            step.kept_outputs = [index for index, used in enumerate(is_used) if used or index < step.needed_outputs]
+
+    def _buffer(self, buffer: int) -> Buffer:
+        block, is_written = self._blocks[buffer], buffer in self._written
+        if buffer in self._inputs:
+            role = Role.INPUT
+        else:
+            role = Role.ACTIVATION if is_written and block.origin is Origin.MADE else Role.WEIGHT
+        is_output = is_written and (block.is_output or role is not Role.ACTIVATION)
+        return Buffer(block.elements, role, 0 if block.dtype.is_floating_point else block.dtype.itemsize, is_output)
+
+    def _op(self, step: Step) -> Op:
+        attrs = dict(step.attrs)
+        if touched := attrs.get("touched"):
+            reads = len(step.inputs)
+            attrs["touched"] = touched[:reads] + [touched[reads + index] for index in step.kept_outputs]
+        inputs, outputs = (tuple(map(self._view, side)) for side in (step.inputs, _kept_outputs(step)))
+        return Op(step.name, step.kind, inputs, outputs, step.module, step.work, attrs)
+
+    def _view(self, operand: Operand) -> View:
+        """Devices differ in the stride that they give an axis of size 1; here it is the row-major one."""
+        strides, dense = [], 1
+        for size, stride in reversed(operand.axes):
+            strides.append(stride if size > 1 else dense)
+            dense = max(dense, size * stride) if size > 1 else dense
+        return View(self._number_of[operand.view.buffer], operand.shape, tuple(reversed(strides)), operand.view.offset)
+
+    def _notes(self) -> list[str]:
+        notes, live = list(self._trace.notes), {id(step) for step in self._steps}
+        if names := sorted({step.name for step in self._trace.sized_by_data if id(step) in live}):
+            notes.append(f"Sizes after {', '.join(names)} depend on the data; they are those of the sample input.")
+        last = max((position for position, step in enumerate(self._trace.steps) if id(step) in live), default=0)
+        varying = self._from_inputs()
+        if any(self._stand_ins.get(buffer, buffer) in varying and at <= last for buffer, at in self._trace.host_reads):
+            notes.append(
+                "Python read values during the run; its own work is not costed, and its choices are those for the "
+                "sample input."
+            )
+        folded = [step for step in self._unfolded if id(step) not in live and step.kind in _MATRIX_KINDS]
+        if macs := sum(_macs(step) for step in folded):
+            notes.append(f"{macs:,} MACs depend only on weights and constants, and are folded away.")
+        return notes
+
+    def _from_inputs(self) -> set[int]:
+        reached = set(self._inputs)
+        for step in self._steps:
+            if any(operand.view.buffer in reached for operand in step.inputs):
+                reached.update(operand.view.buffer for operand in step.outputs)
+        return reached
+
+
+_MATRIX_KINDS = (Kind.CONV, Kind.CONV_WEIGHT_GRAD, Kind.MATMUL, Kind.ATTENTION)
+
+
+def _kept_outputs(step: Step) -> list[Operand]:
+    return [step.outputs[index] for index in step.kept_outputs]
+
+
+def _macs(step: Step) -> int:
+    inputs, outputs = (tuple(operand.view for operand in side) for side in (step.inputs, step.outputs))
+    return Op(step.name, step.kind, inputs, outputs, attrs=step.attrs).macs
+
+
+def _reference(step: Step) -> Callable[..., Sequence[Tensor]]:
+    def reference(*tensors: Tensor) -> list[Tensor]:
+        with torch.no_grad():
+            typed = [tensor.to(operand.dtype) for tensor, operand in zip(tensors, step.inputs, strict=True)]
+            results = private.tree_leaves(step.reference(*typed))
+        if step.kind in (Kind.ELEMENTWISE, Kind.ROWWISE):
+            return [results[0].to(step.outputs[0].dtype)]
+        return [
+            results[index].to(step.outputs[index].dtype).reshape(step.outputs[index].shape)
+            for index in step.kept_outputs
+        ]
+
+    return reference

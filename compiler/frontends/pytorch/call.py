@@ -1,0 +1,220 @@
+"""What a rule of the op table is given (a `Call`) and what it gives back (`Step`s)."""
+
+import math
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from compiler.frontends.pytorch import private
+from compiler.vector_work import work_of
+from compiler.workload import Kind, View, Work
+
+Reference = Callable[..., Tensor | Sequence[Tensor]]
+
+
+@dataclass(frozen=True, slots=True)
+class Operand:
+    """A tensor without its numbers."""
+
+    view: View
+    dtype: torch.dtype
+    slot: int  # Which tensor of the call this is, however it has been reshaped.
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.view.shape
+
+    @property
+    def rank(self) -> int:
+        return len(self.view.shape)
+
+    @property
+    def elements(self) -> int:
+        return self.view.elements
+
+    @property
+    def axes(self) -> list[tuple[int, int]]:
+        """The size and stride of each axis."""
+        return list(zip(self.view.shape, self.view.strides, strict=True))
+
+    def with_axes(self, axes: Sequence[tuple[int, int]], shift: int = 0) -> "Operand":
+        shape, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
+        return Operand(View(self.view.buffer, shape, strides, self.view.offset + shift), self.dtype, self.slot)
+
+    def broadcast(self, shape: Sequence[int]) -> "Operand":
+        axes = [(1, 0)] * (len(shape) - self.rank) + self.axes
+        pairs = zip(axes[len(axes) - len(shape) :], shape, strict=True)
+        return self.with_axes([(wanted, stride if size == wanted else 0) for (size, stride), wanted in pairs])
+
+    def along(self, axis: int, shape: Sequence[int]) -> "Operand":
+        """Broadcasts to `shape` with the first axis at `axis`, as a bias is over channels."""
+        return self.with_axes(self.axes + [(1, 0)] * (len(shape) - axis - self.rank)).broadcast(shape)
+
+    def unsqueeze(self, axis: int) -> "Operand":
+        axes = self.axes
+        axes.insert(axis % (self.rank + 1), (1, 0))
+        return self.with_axes(axes)
+
+    def with_rank(self, rank: int) -> "Operand":
+        return self.with_axes([(1, 0)] * (rank - self.rank) + self.axes)
+
+    def split(self, axis: int, parts: int) -> "Operand":
+        axes = self.axes
+        size, stride = axes[axis]
+        axes[axis : axis + 1] = [(parts, stride * (size // parts)), (size // parts, stride)]
+        return self.with_axes(axes)
+
+    def narrow(self, axis: int, start: int, length: int) -> "Operand":
+        axes = self.axes
+        stride = axes[axis][1]
+        axes[axis] = (length, stride)
+        return self.with_axes(axes, start * stride)
+
+    def select(self, axis: int, index: int) -> "Operand":
+        axes = self.axes
+        return self.with_axes(axes[:axis] + axes[axis + 1 :], index * axes[axis][1])
+
+    def permute(self, *order: int) -> "Operand":
+        return self.with_axes([self.axes[axis] for axis in order])
+
+    def run_length(self, fixed_axes: Sequence[int]) -> int:
+        """Contiguous elements that one choice of indices along `fixed_axes` leaves."""
+        fixed = {axis % max(self.rank, 1) for axis in fixed_axes}
+        free = sorted((stride, size) for axis, (size, stride) in enumerate(self.axes) if axis not in fixed and size > 1)
+        run = 1
+        for stride, size in free:
+            if stride == run:
+                run *= size
+        return run
+
+
+@dataclass(slots=True)
+class Step:
+    """An op of the workload before folding."""
+
+    name: str
+    kind: Kind
+    inputs: list[Operand]
+    outputs: list[Operand]
+    work: Work
+    attrs: dict[str, Any]
+    reference: Reference
+    module: str = ""
+    is_random: bool = False
+    is_plain_copy: bool = False  # Its one output holds the numbers of its one input.
+    needed_outputs: int = 1  # The outputs after these are dropped where nobody reads them.
+    kept_outputs: list[int] = field(default_factory=list)
+
+
+@dataclass
+class Call:
+    """One call of a PyTorch operator, with operands in the place of tensors."""
+
+    op: private.Operator
+    name: str  # Without the marks of private and in-place forms: "softmax", "add".
+    arguments: dict[str, Any]
+    outputs: list[Operand]  # What it returned, then what else it changed.
+    scratch: Callable[[Sequence[int], torch.dtype], Operand]  # Makes room for a value between two steps.
+
+    def __getitem__(self, name: str) -> Any:
+        return self.arguments[name]
+
+    def get(self, name: str, default: Any = None) -> Any:
+        value = self.arguments.get(name)
+        return default if value is None else value
+
+    @property
+    def inputs(self) -> list[Operand]:
+        results = private.signature_of(self.op).results
+        given = [value for name, value in self.arguments.items() if name not in results]
+        return [operand for operand in leaves(given) if isinstance(operand, Operand)]
+
+    @property
+    def output(self) -> Operand:
+        return self.outputs[0]
+
+    @property
+    def is_in_place(self) -> bool:
+        return "self" in private.signature_of(self.op).written
+
+    def step(
+        self,
+        kind: Kind,
+        inputs: Sequence[Operand | None] | None = None,
+        outputs: Sequence[Operand] | None = None,
+        *,
+        each: Work = Work(),  # noqa: B008
+        times: int | None = None,
+        reference: Reference | None = None,
+        name: str | None = None,
+        **attrs: Any,
+    ) -> Step:
+        """By default: all inputs to all outputs, `each` for every element of the first, replayed for reference."""
+        read = [operand for operand in (self.inputs if inputs is None else inputs) if operand and operand.elements]
+        written = [operand for operand in (self.outputs if outputs is None else outputs) if operand.elements]
+        if times is None:
+            times = written[0].elements if written else 0
+        reference = reference or self._replay(read, written)
+        return Step(name or self.name, kind, read, written, work_of(each, times), attrs, reference)
+
+    def _replay(self, read: list[Operand], written: list[Operand]) -> Reference:
+        def replay(*tensors: Tensor) -> list[Tensor]:
+            given = {operand.slot: tensor for operand, tensor in zip(read, tensors, strict=True)}
+            signature = private.signature_of(self.op)
+
+            def fill(value: Any, name: str) -> Any:
+                if isinstance(value, list | tuple):
+                    return [fill(item, name) for item in value]
+                if isinstance(value, torch.device):
+                    return torch.device("cpu")
+                if not isinstance(value, Operand):
+                    return value
+                if value.slot not in given:
+                    return torch.zeros(0 if name in signature.results else value.shape, dtype=value.dtype)
+                return given[value.slot].clone(memory_format=torch.contiguous_format)
+
+            arguments = {name: fill(value, name) for name, value in self.arguments.items()}
+            results = outputs_of(self.op, arguments, self.op(**arguments))
+            by_slot = {operand.slot: result for operand, result in zip(self.outputs, results, strict=True)}
+            return [by_slot[operand.slot] for operand in written]
+
+        return replay
+
+
+def leaves(value: Any) -> Iterator[Any]:
+    if isinstance(value, list | tuple):
+        for item in value:
+            yield from leaves(item)
+    else:
+        yield value
+
+
+def tensors_among(value: Any) -> list[Tensor]:
+    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
+
+
+def changed_by(op: private.Operator, arguments: dict[str, Any]) -> list[Tensor]:
+    signature = private.signature_of(op)
+    written = signature.written
+    if signature.name == "native_batch_norm" and arguments["training"]:
+        written += ("running_mean", "running_var")  # Its schema does not own up to these.
+    return tensors_among([arguments.get(name) for name in written])
+
+
+def outputs_of(op: private.Operator, arguments: dict[str, Any], result: Any) -> list[Tensor]:
+    """What the op returned, then what else it changed."""
+    returned = tensors_among(result)
+    return returned + [tensor for tensor in changed_by(op, arguments) if all(tensor is not r for r in returned)]
+
+
+def per_side(values: int | Sequence[int], sides: int) -> list[int]:
+    """PyTorch lets one number stand for all sides."""
+    listed = [values] if isinstance(values, int) else list(values)
+    return listed * sides if len(listed) == 1 else listed
+
+
+def halvings(count: int) -> int:
+    return max(1, math.ceil(math.log2(max(count, 1))))

@@ -1,0 +1,108 @@
+"""Which buffer each tensor's storage stands for, as a run goes on."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import Enum, auto
+from itertools import count
+
+import torch
+from torch import Tensor
+from torch.utils.weak import WeakTensorKeyDictionary
+
+from compiler.frontends.pytorch import private
+from compiler.frontends.pytorch.call import Operand
+from compiler.workload import View, dense_view
+from simulator.errors import InputError
+
+
+class Origin(Enum):
+    GIVEN = auto()  # An input for certain.
+    STATE = auto()  # A parameter, a module's buffer or a literal.
+    FOUND = auto()  # It was there before the run, and may be either.
+    MADE = auto()  # An op of the run made it.
+
+
+@dataclass(slots=True)
+class Block:
+    """A buffer whose role is still open."""
+
+    elements: int
+    dtype: torch.dtype
+    origin: Origin
+    is_output: bool = False
+    is_declared: bool = False  # The caller of `capture` named it as an input.
+    is_argument: bool = False  # It was passed to a model.
+    owner: str = ""  # The module that holds it.
+    before: Tensor | None = None  # The numbers, where they are kept.
+    after: Tensor | None = None
+
+
+class Memory:
+    def __init__(self, keep_numbers: bool) -> None:
+        self.keep_numbers = keep_numbers
+        self.blocks: list[Block] = []
+        self.buffer_by_storage: dict[object, int] = {}
+        self._opaque = WeakTensorKeyDictionary()
+        self._slots = count()
+
+    def find(self, tensor: Tensor) -> int | None:
+        return self.buffer_by_storage.get(private.storage_key(tensor))
+
+    def buffer_of(self, tensor: Tensor) -> int:
+        found = self.find(tensor)
+        return self.bind(tensor, Origin.FOUND) if found is None else found
+
+    def block_of(self, tensor: Tensor) -> Block:
+        return self.blocks[self.buffer_of(tensor)]
+
+    def bind(self, tensor: Tensor, origin: Origin) -> int:
+        """From now on, the tensor's storage and all its views stand for a new buffer."""
+        block = Block(stored_elements(tensor), tensor.dtype, origin)
+        if self.keep_numbers and origin is not Origin.MADE:
+            block.before = numbers_of(tensor)
+        self.blocks.append(block)
+        self.buffer_by_storage[private.storage_key(tensor)] = len(self.blocks) - 1
+        return len(self.blocks) - 1
+
+    def operand(self, tensor: Tensor, buffer: int) -> Operand:
+        view = View(buffer, tuple(tensor.shape), tensor.stride(), int(tensor.storage_offset()))
+        return Operand(view, tensor.dtype, next(self._slots))
+
+    def whole(self, buffer: int) -> Operand:
+        block = self.blocks[buffer]
+        return Operand(dense_view(buffer, (block.elements,)), block.dtype, next(self._slots))
+
+    def scratch(self, shape: Sequence[int], dtype: torch.dtype) -> Operand:
+        self.blocks.append(Block(math.prod(shape), dtype, Origin.MADE))
+        return Operand(dense_view(len(self.blocks) - 1, tuple(shape)), dtype, next(self._slots))
+
+    def opaque(self, tensor: Tensor, made: bool = False) -> Operand:
+        """A sparse, nested or quantized tensor, as a flat buffer of the numbers that it stores."""
+        if made or tensor not in self._opaque:
+            with private.unobserved():
+                stored = tensor.numel() if tensor.is_quantized or tensor.is_nested else private.stored_values(tensor)
+            self.blocks.append(Block(stored, tensor.dtype, Origin.MADE if made else Origin.FOUND))
+            self._opaque[tensor] = len(self.blocks) - 1
+        return self.whole(self._opaque[tensor])
+
+
+def stored_elements(tensor: Tensor) -> int:
+    return tensor.untyped_storage().nbytes() // tensor.element_size()
+
+
+def fills_storage(tensor: Tensor) -> bool:
+    return View(0, tuple(tensor.shape), tensor.stride()).distinct_elements == stored_elements(tensor)
+
+
+def numbers_of(tensor: Tensor) -> Tensor:
+    """A flat CPU copy of the tensor's whole storage."""
+    if tensor.is_meta:
+        raise InputError("meta tensors have no numbers to compare; give a model and inputs on the CPU")
+    with private.unobserved():
+        return tensor.detach().as_strided((stored_elements(tensor),), (1,), 0).to("cpu", copy=True)
+
+
+def is_plain(tensor: Tensor) -> bool:
+    """Whether strides describe it: it is not sparse, nested or quantized."""
+    return tensor.layout is torch.strided and not tensor.is_nested and not tensor.is_quantized

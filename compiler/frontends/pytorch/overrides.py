@@ -1,0 +1,83 @@
+"""The user's additions to the op table: a cost for an op of their own, or an op forced to the host."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+from compiler.frontends.pytorch import private
+from compiler.frontends.pytorch.rules.table import name_of, plain_name
+from compiler.workload import Work
+from simulator.errors import InputError, nearest_choice
+
+
+@dataclass(frozen=True)
+class Override:
+    """An entry of the table. It holds until `remove()`, or to the end of a `with` block."""
+
+    name: str
+    work: Work | None = None
+    like: Callable[..., Any] | None = None
+
+    @property
+    def is_host(self) -> bool:
+        return self.work is None and self.like is None
+
+    def remove(self) -> None:
+        OVERRIDES[:] = [override for override in OVERRIDES if override is not self]
+
+    def __enter__(self) -> "Override":
+        return self
+
+    def __exit__(self, *error: object) -> None:
+        self.remove()
+
+
+OVERRIDES: list[Override] = []
+
+
+def register_op(op: object, *, simple: int = 0, special: int = 0, like: Callable[..., Any] | None = None) -> Override:
+    """Gives an op a cost: vector operations for each output element, or that of the PyTorch function `like`.
+
+    `simple` counts adds, multiplies and comparisons; `special` counts divisions, roots and exponentials. With neither,
+    the op only moves data. `like` takes the op's arguments and returns tensors of the shapes that the op returns.
+    """
+    if not all(isinstance(count, int) and count >= 0 for count in (simple, special)):
+        raise InputError(f"simple and special must be whole numbers, 0 or more, not {simple!r} and {special!r}")
+    if like is not None and (simple or special or not callable(like)):
+        raise InputError("give either like=FUNCTION or the counts simple and special")
+    return _enter(Override(_table_name(op), None if like else Work(simple, special), like))
+
+
+def force_host(op: object) -> Override:
+    """Costs an op as a trip to the host, as for an NPU that lacks it."""
+    return _enter(Override(_table_name(op)))
+
+
+def override_for(op: private.Operator) -> Override | None:
+    return next((override for override in reversed(OVERRIDES) if override.name == name_of(op)), None)
+
+
+def overridden_operators() -> list[private.Operator]:
+    names = {override.name for override in OVERRIDES}
+    found = [full_name for full_name in private.operator_names() if _plain(full_name) in names] if names else []
+    return [private.operator_named(full_name) for full_name in found]
+
+
+def _enter(override: Override) -> Override:
+    OVERRIDES.append(override)
+    return override
+
+
+def _table_name(op: object) -> str:
+    """Takes "relu", "mylib::op", `torch.ops.aten.relu`, `torch.relu` or what `torch.library.custom_op` returns."""
+    text = op if isinstance(op, str) else private.full_name_of(op)
+    name = _plain(text if "::" in text else f"aten::{text}")
+    known = {_plain(full_name) for full_name in private.operator_names()}
+    if name not in known:
+        raise InputError(f"PyTorch has no operator '{text}'; {nearest_choice(name, sorted(known))}")
+    return name
+
+
+def _plain(full_name: str) -> str:
+    namespace, _, name = full_name.partition("::")
+    return plain_name(namespace, name.partition(".")[0])

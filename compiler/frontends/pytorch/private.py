@@ -1,0 +1,226 @@
+"""Every private PyTorch call that the front end makes. A new torch version needs a look at this file alone."""
+
+import contextlib
+import functools
+import sys
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch._C import DispatchKey, DispatchKeySet
+from torch._ops import OpOverload as Operator
+from torch._ops import OpOverloadPacket as OperatorFamily
+from torch.multiprocessing.reductions import StorageWeakRef
+from torch.utils import _python_dispatch
+from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
+from torch.utils._pytree import tree_leaves
+
+from simulator.errors import InputError
+
+__all__ = ["DispatchMode", "Operator", "OperatorFamily", "tree_leaves"]
+
+TORCH_SERIES = "2.14"
+
+
+def check_torch_version(version: str = torch.__version__) -> None:
+    if version.split(".")[:2] != TORCH_SERIES.split("."):
+        raise InputError(
+            f"npu-dse rests on private calls of torch {TORCH_SERIES}, but torch {version} is installed; "
+            f"run: pip install 'torch=={TORCH_SERIES}.*'"
+        )
+
+
+check_torch_version()
+
+unobserved = _python_dispatch._disable_current_modes
+below_autograd = torch._C._AutoDispatchBelowAutograd
+without_dynamo = torch._disable_dynamo
+next_autograd_number = torch.autograd._get_sequence_nr
+
+
+class Signature(NamedTuple):
+    namespace: str
+    name: str  # Without the overload: "add_".
+    arguments: tuple[str, ...]
+    defaults: dict[str, Any]
+    written: tuple[str, ...]  # Arguments that the op changes.
+    results: tuple[str, ...]  # Those of them that only take a result: `out=`.
+
+
+@functools.cache
+def signature_of(op: Operator) -> Signature:
+    namespace, _, name = op._schema.name.partition("::")
+    arguments = op._schema.arguments
+    return Signature(
+        namespace,
+        name,
+        tuple(argument.name for argument in arguments),
+        {argument.name: argument.default_value for argument in arguments if argument.has_default_value()},
+        tuple(argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write),
+        tuple(argument.name for argument in arguments if argument.is_out),
+    )
+
+
+def operator_names() -> list[str]:
+    """Such as "aten::add.Tensor"."""
+    return torch._C._dispatch_get_all_op_names()
+
+
+def operator_named(full_name: str) -> Operator:
+    namespace, _, rest = full_name.partition("::")
+    name, _, overload = rest.partition(".")
+    return getattr(getattr(getattr(torch.ops, namespace), name), overload or "default")
+
+
+def names_with_kernel(key: str) -> list[str]:
+    return torch._C._dispatch_get_registrations_for_dispatch_key(key)
+
+
+def has_kernel(op: Operator, key: str) -> bool:
+    return torch._C._dispatch_has_kernel(op.name()) and torch._C._dispatch_has_kernel_for_dispatch_key(op.name(), key)
+
+
+def kernel_of(op: Operator, key: str) -> Callable[..., Any]:
+    """The kernel itself; `op.decompose` would prefer a Python decomposition, which eager PyTorch never runs."""
+    return functools.partial(op._op_dk, getattr(DispatchKey, key))
+
+
+def cpu_view_kernel(op: Operator) -> Callable[..., Tensor]:
+    """The CPU's view kernels touch only metadata, so they serve any device."""
+    return functools.partial(op.redispatch, DispatchKeySet(DispatchKey.CPU))
+
+
+def python_decomposition(op: Operator) -> Callable[..., Any]:
+    from torch._decomp import decomposition_table
+
+    return decomposition_table[op]
+
+
+@contextlib.contextmanager
+def temporary_library(namespace: str) -> Iterator[torch.library.Library]:
+    with torch.library._scoped_library(namespace, "IMPL") as library:
+        yield library
+
+
+@contextlib.contextmanager
+def mode_pushed(mode: DispatchMode) -> Iterator[None]:
+    """Unlike `with mode`, this touches only the state of the calling thread."""
+    _python_dispatch._push_mode(mode)
+    try:
+        yield
+    finally:
+        _python_dispatch._pop_mode()
+
+
+def storage_key(tensor: Tensor) -> StorageWeakRef:
+    """Equal for all views of one storage. It keeps no data alive, yet no later storage can take its identity."""
+    return StorageWeakRef(tensor.untyped_storage())
+
+
+def is_held_by_python(tensors: list[Tensor], index: int) -> bool:
+    """Whether user code holds `tensors[index]`, and not just an autograd graph or a view of it."""
+    ours = 2  # The list and the argument of getrefcount.
+    from_cpp = tensors[index]._use_count() > 1  # All C++ owners together hold one reference.
+    return sys.getrefcount(tensors[index]) > ours + from_cpp
+
+
+def running_backward_number() -> int | None:
+    """In a backward pass, what `next_autograd_number` was when the forward op ran."""
+    node = torch._C._current_autograd_node()
+    return None if node is None else node._sequence_nr()
+
+
+def register_backend(name: str, module: object) -> None:
+    class Hooks(torch._C._acc.PrivateUse1Hooks):
+        def is_available(self) -> bool:
+            return False
+
+        def has_primary_context(self, device_index: int) -> bool:
+            return True
+
+        def is_built(self) -> bool:
+            return False  # Else npu is PyTorch's default accelerator, which pins memory for CPU models.
+
+    taken_by = torch._C._get_privateuse1_backend_name()
+    if taken_by != "privateuseone":
+        raise InputError(f"PyTorch has room for one add-on device and '{taken_by}' holds it; use dse.capture instead")
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend(name, module, Hooks())
+
+
+def tensor_over(memory: torch.UntypedStorage, device: torch.device, like: Tensor) -> Tensor:
+    """A tensor of the add-on device over CPU memory, laid out as `like`."""
+    storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), device, memory.nbytes())
+    storage.memory = memory  # type: ignore[attr-defined]
+    tensor = torch._C._acc.create_empty_tensor((0,), like.dtype)
+    point_at(tensor, storage, like)
+    return tensor
+
+
+def point_at(tensor: Tensor, storage: torch.UntypedStorage, like: Tensor) -> None:
+    set_storage = cpu_view_kernel(torch.ops.aten.set_.source_Storage_storage_offset)
+    set_storage(tensor, storage, like.storage_offset(), like.shape, like.stride())
+
+
+def bypass_inductor(wanted: Callable[[Tensor], bool]) -> None:
+    """Graphs that hold a `wanted` tensor run as they are; all others go to Inductor as before."""
+    compile_graph = torch._TorchCompileInductorWrapper.__call__
+
+    @functools.wraps(compile_graph)
+    def route(self: Any, graph: torch.fx.GraphModule, inputs: Any, **options: Any) -> Any:
+        values = tree_leaves([inputs, [node.meta.get("example_value") for node in graph.graph.nodes]])
+        if any(isinstance(value, Tensor) and wanted(value) for value in values):
+            return graph.forward
+        return compile_graph(self, graph, inputs, **options)
+
+    torch._TorchCompileInductorWrapper.__call__ = route  # type: ignore[method-assign, assignment]
+
+
+def enter_around_compiled_calls(backend: Callable[..., Any], context: Callable[[], Any]) -> None:
+    """Every call of a function compiled for `backend` runs inside `context()`, across its graph breaks."""
+    torch._TorchCompileWrapper.backend_ctx_ctor = property(  # type: ignore[attr-defined]
+        lambda wrapper: context if wrapper.compiler_fn is backend else contextlib.nullcontext
+    )
+
+
+def full_name_of(op: object) -> str:
+    if isinstance(op, Operator):
+        return op.name()
+    return (
+        getattr(op, "_qualified_op_name", None) or getattr(op, "_qualname", None) or getattr(op, "__name__", repr(op))
+    )
+
+
+def stored_values(tensor: Tensor) -> int:
+    """Of a sparse or an MKL-DNN tensor."""
+    if tensor.is_mkldnn:
+        return tensor.numel()
+    return (tensor._values() if tensor.is_sparse else tensor.values()).numel()
+
+
+@contextlib.contextmanager
+def without_mkldnn() -> Iterator[None]:
+    was_enabled = torch._C._get_mkldnn_enabled()
+    torch._C._set_mkldnn_enabled(False)
+    try:
+        yield
+    finally:
+        torch._C._set_mkldnn_enabled(was_enabled)
+
+
+def is_transformed() -> bool:
+    """Whether a `torch.func` transform such as `vmap` is running."""
+    return torch._C._are_functorch_transforms_active()
+
+
+def run_control_flow(op: Any, *args: Any, **kwargs: Any) -> Any:
+    """A higher-order op such as `torch.cond`, as the plain Python that eager PyTorch has for it."""
+    if op.name() == "cond":
+        predicate, if_true, if_false, operands = args
+        return (if_true if predicate else if_false)(*operands)
+    if op.name() == "while_loop":
+        goes_on, body, carried, fixed = args
+        while goes_on(*carried, *fixed):
+            carried = body(*carried, *fixed)
+        return tuple(carried)
+    return op.py_kernels[DispatchKey.CompositeExplicitAutograd](*args, **kwargs)

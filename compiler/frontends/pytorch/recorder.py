@@ -1,0 +1,128 @@
+"""Sees every operator call of a run, splits those that are made of others, and hands the rest to a trace."""
+
+import contextlib
+import functools
+import threading
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.overrides import TorchFunctionMode
+
+from compiler.frontends.pytorch import private, rules, whole_ops
+from compiler.frontends.pytorch.call import tensors_among
+from compiler.frontends.pytorch.expansions import EXPANSIONS
+from compiler.frontends.pytorch.overrides import OVERRIDES, override_for
+from compiler.frontends.pytorch.trace import Trace
+from simulator.errors import InputError
+
+
+class _ThreadState(threading.local):
+    is_recording_a_call = False
+
+
+thread_state = _ThreadState()
+
+
+class Recorder(private.DispatchMode):
+    """Records the ops of every device."""
+
+    supports_higher_order_operators = True
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace = trace
+
+    @contextlib.contextmanager
+    def recording(self) -> Iterator[None]:
+        with whole_ops.uniform_dispatch(), self.trace.paths.following(), _HostReads(self.trace), self:
+            yield
+
+    def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types):
+            return NotImplemented  # A tensor subclass first turns the call into ops on plain tensors.
+        was_recording, thread_state.is_recording_a_call = thread_state.is_recording_a_call, True
+        try:
+            return self.dispatch(op, args, kwargs or {})
+        finally:
+            thread_state.is_recording_a_call = was_recording
+
+    def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        if not isinstance(op, private.Operator):
+            with private.mode_pushed(self):
+                return private.run_control_flow(op, *args, **kwargs)
+        override = override_for(op) if OVERRIDES else None
+        if override and override.like:
+            return self._run_like(override.like, op, args, kwargs)
+        parts = whole_ops.split if whole_ops.has_dropout(op, args) else None if override else _parts_of(op)
+        if parts:
+            with private.mode_pushed(self):
+                return parts(op, *args, **kwargs)
+        if rules.is_view(op):
+            result = op(*args, **kwargs)
+            self.trace.see_view(op, args[0] if args else None, result)
+            return result
+        signature = private.signature_of(op)
+        given = {**signature.defaults, **dict(zip(signature.arguments, args, strict=False)), **kwargs}
+        arguments = {name: given.get(name) for name in signature.arguments}
+        return self.run(op, arguments, functools.partial(_compute, op, args, kwargs))
+
+    def run(self, op: private.Operator, arguments: dict[str, Any], compute: Callable[[], Any]) -> Any:
+        return self.trace.run(op, arguments, compute)
+
+    def _run_like(self, like: Callable[..., Any], op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+        """Records `like`, then puts the op's own numbers into its results."""
+        with private.unobserved():
+            actual = tensors_among(op(*args, **kwargs))
+        with private.mode_pushed(self):
+            result = like(*args, **kwargs)
+        stand_ins, given = tensors_among(result), map(private.storage_key, tensors_among(args))
+        if [(t.shape, t.dtype) for t in stand_ins] != [(t.shape, t.dtype) for t in actual] or (
+            set(given) & set(map(private.storage_key, stand_ins))
+        ):
+            raise InputError(f"the function registered for {op} must return new tensors of the op's shapes and dtypes")
+        with private.unobserved():
+            for stand_in, numbers in zip(stand_ins, actual, strict=True):
+                stand_in.copy_(numbers)
+        return result
+
+
+@functools.cache
+def _parts_of(op: private.Operator) -> Callable[..., Any] | None:
+    """How to run an op as smaller ops; None for one that is recorded whole."""
+    if op in EXPANSIONS:
+        return lambda op, *args, **kwargs: EXPANSIONS[op](*args, **kwargs)
+    if op in whole_ops.ALWAYS_WHOLE:
+        return None
+    if whole_ops.is_composite(op) and not private.has_kernel(op, "CPU"):
+        return whole_ops.split
+    is_unlisted = not (rules.is_view(op) or rules.only_allocates(op) or rules.rule_for(op))
+    if is_unlisted and op.namespace == "aten":
+        for key in ("CompositeExplicitAutograd", "CompositeExplicitAutogradNonFunctional"):
+            if private.has_kernel(op, key) and (
+                rules.name_of(op).startswith("foreach") or not private.has_kernel(op, "CPU")
+            ):
+                return lambda op, *args, **kwargs: private.kernel_of(op, key)(*args, **kwargs)  # noqa: B023
+    return None
+
+
+def _compute(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    result = op(*args, **kwargs)
+    if op is whole_ops.ATTENTION and result.is_meta and result.dim() == 4 and result.shape == args[0].shape:
+        with private.unobserved():
+            return torch.empty_like(args[0])  # The CPU's kernel lays its result out as the queries are.
+    return result
+
+
+class _HostReads(TorchFunctionMode):
+    """These calls hand a CPU tensor's numbers to Python without any operator."""
+
+    def __init__(self, trace: Trace) -> None:
+        super().__init__()
+        self.trace = trace
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is Tensor.numpy or function is Tensor.tolist or function is Tensor.__array__:
+            self.trace.read_by_host(args[0])
+        return function(*args, **(kwargs or {}))

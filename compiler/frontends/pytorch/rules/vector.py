@@ -1,0 +1,101 @@
+"""Reductions, sorting, losses, distances, Fourier transforms and fused optimizers."""
+
+import math
+
+from compiler.frontends.pytorch.call import Call, Step, halvings
+from compiler.frontends.pytorch.rules.table import by_name, rule
+from compiler.vector_work import SIMPLE
+from compiler.workload import Kind, Work
+
+# For each element of the largest input.
+_COSTS: dict[str, Work] = by_name(
+    {
+        "trace is_all_true is_any_true segment_reduce cummax cummin cummax_helper cummin_helper": SIMPLE,
+        "argmax argmin aminmax linalg_vector_norm norm count_nonzero nonzero nonzero_static masked_select": Work(2),
+        "bincount unique_consecutive unique_dim_consecutive linalg_cross masked_scatter": Work(2),
+        "var var_mean std std_mean mse_loss mse_loss_backward histc": Work(3),
+        "logsumexp": Work(3, 1),
+        "smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward": Work(5),
+        "multi_margin_loss multi_margin_loss_backward amp_foreach_non_finite_check_and_unscale": Work(3),
+        "binary_cross_entropy binary_cross_entropy_backward glu_backward": Work(4, 2),
+        "multinomial": Work(10, 2),
+    }
+)
+_OPTIMIZERS = {"fused_sgd": Work(3), "fused_adagrad": Work(4, 2), "fused_adam": Work(8, 2), "fused_adamw": Work(8, 2)}
+_COMPARE_AND_SWAP = 3  # Compare, select the value, select its index.
+
+
+@rule(" ".join(_COSTS))
+def reduction(call: Call) -> Step:
+    largest = max(operand.elements for operand in call.inputs)
+    return call.step(Kind.VECTOR, each=_COSTS.get(call.name, SIMPLE), times=largest)
+
+
+@rule("max min")
+def extreme(call: Call) -> Step:
+    return call.step(Kind.VECTOR, each=Work(len(call.outputs)), times=call["self"].elements)
+
+
+@rule("sort topk kthvalue median nanmedian mode unique unique2 unique_dim randperm")
+def sorting(call: Call) -> Step:
+    """A bitonic network, which suits a vector unit. Top-k sorts runs of k, then merges and halves them."""
+    data = call.get("self", call.output)
+    length = data.shape[call["dim"]] if data.rank and call.get("dim") is not None else data.elements
+    depth = halvings(min(length, call["k"]) if call.name == "topk" else length)
+    stages = depth * (depth + 1) // 2 + (2 * (depth + 1) if call.name == "topk" else 0)
+    comparisons = (data.elements * stages + 1) // 2
+    return call.step(Kind.VECTOR, each=Work(_COMPARE_AND_SWAP), times=comparisons)
+
+
+@rule("searchsorted bucketize")
+def binary_search(call: Call) -> Step:
+    table = call.get("sorted_sequence") or call["boundaries"]
+    return call.step(Kind.VECTOR, each=Work(2 * halvings(table.shape[-1] + 1)))
+
+
+@rule("isin")
+def membership(call: Call) -> Step:
+    return call.step(Kind.VECTOR, each=SIMPLE, times=math.prod(operand.elements for operand in call.inputs))
+
+
+@rule("cdist_forward pdist_forward cdist_backward pdist_backward")
+def distances(call: Call) -> Step:
+    points = call.get("x1") or call["self"]
+    pairs = call.get("grad", call.output).elements
+    return call.step(Kind.VECTOR, each=Work(2) if call["p"] in (1, 2) else Work(2, 2), times=pairs * points.shape[-1])
+
+
+@rule("fft_r2c fft_c2r fft_c2c")
+def fourier_transform(call: Call) -> Step:
+    """Radix 2: a complex butterfly is six multiply-adds for two points; a real signal needs half of them."""
+    signal = call.output if call.name == "fft_c2r" else call["self"]
+    depth = halvings(math.prod(signal.shape[axis] for axis in call["dim"]))
+    operations = 3 * depth * signal.elements
+    return call.step(Kind.VECTOR, each=SIMPLE, times=operations if call.name == "fft_c2c" else (operations + 1) // 2)
+
+
+@rule("nll_loss_forward nll_loss2d_forward")
+def negative_log_likelihood(call: Call) -> Step:
+    picked = call["target"].elements
+    step = call.step(Kind.VECTOR, each=Work(2), times=picked, name="nll_loss")
+    step.attrs["touched"] = [[picked, 1]] + [None] * (len(step.inputs) + len(step.outputs) - 1)
+    return step
+
+
+@rule("nll_loss_backward nll_loss2d_backward")
+def negative_log_likelihood_backward(call: Call) -> Step:
+    return call.step(Kind.VECTOR, [operand for operand in call.inputs if operand is not call["self"]], each=SIMPLE)
+
+
+@rule("ctc_loss ctc_loss_backward")
+def connectionist_loss(call: Call) -> Step:
+    """A log-sum-exp of three terms in each cell of the alignment table."""
+    table = call.get("log_alpha") or call.outputs[1]
+    return call.step(Kind.VECTOR, each=Work(7, 4), times=table.elements)
+
+
+@rule(" ".join(_OPTIMIZERS))
+def fused_optimizer(call: Call) -> Step:
+    step = call.step(Kind.VECTOR, each=_OPTIMIZERS[call.name], times=sum(weight.elements for weight in call["self"]))
+    step.needed_outputs = len(step.outputs)
+    return step

@@ -1,0 +1,193 @@
+"""Turns the operator calls of a run into steps over buffers."""
+
+import gc
+import threading
+import weakref
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from compiler.frontends.pytorch import private, rules
+from compiler.frontends.pytorch.call import Call, Operand, Step, changed_by, outputs_of, tensors_among
+from compiler.frontends.pytorch.memory import Memory, Origin, fills_storage, is_plain, numbers_of, stored_elements
+from compiler.frontends.pytorch.module_paths import ModulePaths, state_of
+from compiler.frontends.pytorch.overrides import override_for
+from compiler.workload import Kind
+
+
+class Trace:
+    def __init__(self, keep_numbers: bool = False) -> None:
+        self.memory = Memory(keep_numbers)
+        self.steps: list[Step] = []
+        self.paths = ModulePaths(self._meet_model)
+        self.notes: list[str] = []
+        self.sized_by_data: list[Step] = []
+        self.host_reads: list[tuple[int, int]] = []  # The buffer, and how many steps came before.
+        self._made: list[weakref.ref[Tensor]] = []
+        self._trained: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
+        self._lock = threading.RLock()
+
+    def run(self, op: private.Operator, arguments: dict[str, Any], compute: Callable[[], Any]) -> Any:
+        """Computes one call and records it. A call that raises leaves no step."""
+        with self._lock:
+            operands = {name: self._describe(value) for name, value in arguments.items()}
+            result = compute()
+            outputs = outputs_of(op, arguments, result)
+            self.watch(outputs)
+            if rules.only_allocates(op) and is_plain(result):
+                self.memory.bind(result, Origin.MADE)
+            elif outputs:
+                self._add_steps(op, arguments, operands, outputs)
+            else:
+                for tensor in tensors_among(list(arguments.values())):
+                    self.read_by_host(tensor)
+            return result
+
+    def see_view(self, op: private.Operator, source: Any, result: Any) -> None:
+        self.watch(tensors_among(result))
+        if isinstance(source, Tensor) and is_plain(source):
+            self._note_state(source)
+            if rules.name_of(op) == "lift_fresh":
+                self.memory.bind(source, self._origin_of_literal(source))
+
+    def watch(self, tensors: list[Tensor]) -> None:
+        self._made += map(weakref.ref, tensors)
+
+    def declare_inputs(self, tensors: list[Tensor]) -> None:
+        for tensor in filter(is_plain, tensors):
+            block = self.memory.block_of(tensor)
+            block.origin, block.is_declared = Origin.GIVEN, True
+
+    def declare_outputs(self, tensors: list[Tensor]) -> None:
+        for tensor in filter(is_plain, tensors):
+            if (buffer := self.memory.find(tensor)) is not None:
+                self.memory.blocks[buffer].is_output = True
+
+    def read_by_host(self, tensor: Tensor) -> None:
+        if is_plain(tensor) and (buffer := self.memory.find(tensor)) is not None:
+            self.memory.blocks[buffer].is_output = True
+            self.host_reads.append((buffer, len(self.steps)))
+
+    def declare_survivors(self) -> None:
+        """What outlives the run is an output: gradients, optimizer state, caches and results kept in variables."""
+        self.declare_outputs([tensor.grad for tensor in self._trained.values() if tensor.grad is not None])
+        read = {operand.view.buffer for step in self.steps for operand in step.inputs}
+        if any(self.memory.find(tensor) in read for tensor in self._held_tensors()):
+            gc.collect()  # Else the workload would depend on when cycles were last collected.
+        self.declare_outputs(self._held_tensors())
+
+    def _held_tensors(self) -> list[Tensor]:
+        alive = list({id(tensor): tensor for ref in self._made if (tensor := ref()) is not None}.values())
+        tensor = None  # The loop's name must not count as a holder.
+        held = [alive[index] for index in range(len(alive)) if private.is_held_by_python(alive, index)]
+        blocks = [(t, self.memory.blocks[b]) for t in filter(is_plain, held) if (b := self.memory.find(t)) is not None]
+        return [t for t, block in blocks if block.origin is Origin.MADE and not block.is_output]
+
+    def _meet_model(self, model: nn.Module, arguments: list[Tensor]) -> None:
+        with self._lock:
+            if model not in self._models:
+                self._models.add(model)
+                for owner, tensor in state_of(model):
+                    block = self.memory.block_of(tensor)
+                    block.owner = block.owner or owner
+                    if block.origin is Origin.FOUND:
+                        block.origin = Origin.STATE
+            for tensor in filter(is_plain, arguments):
+                self.memory.block_of(tensor).is_argument = True
+
+    def _origin_of_literal(self, tensor: Tensor) -> Origin:
+        """Numbers that come from Python are constants, unless they may be the run's own, back from NumPy."""
+        blocks = self.memory.blocks
+        left_the_run = any(
+            blocks[buffer].dtype.is_floating_point and blocks[buffer].elements > 1 for buffer, _ in self.host_reads
+        )
+        if left_the_run and tensor.dim():
+            return Origin.GIVEN
+        return Origin.STATE if self.paths.inside_model else Origin.FOUND
+
+    def _note_state(self, tensor: Tensor) -> None:
+        if tensor.requires_grad and tensor.is_leaf:
+            self._trained[id(tensor)] = tensor
+        if isinstance(tensor, nn.Parameter) and (block := self.memory.block_of(tensor)).origin is Origin.FOUND:
+            block.origin = Origin.STATE
+
+    def _describe(self, value: Any) -> Any:
+        if isinstance(value, list | tuple):
+            return [self._describe(item) for item in value]
+        if not isinstance(value, Tensor):
+            return value
+        if not is_plain(value):
+            return self.memory.opaque(value)
+        self._note_state(value)
+        buffer = self.memory.buffer_of(value)
+        block = self.memory.blocks[buffer]
+        if block.dtype != value.dtype:
+            source, buffer = buffer, self.memory.bind(value, Origin.MADE)
+            if block.elements:
+                self._append([rules.movement.reinterpret(self.memory.whole(source), self.memory.whole(buffer))])
+                self._keep_numbers(value)
+        block.elements = max(block.elements, stored_elements(value) if block.dtype == value.dtype else 0)
+        return self.memory.operand(value, buffer)
+
+    def _add_steps(
+        self, op: private.Operator, arguments: dict[str, Any], operands: dict[str, Any], outputs: list[Tensor]
+    ) -> None:
+        changed = {id(tensor) for tensor in changed_by(op, arguments)}
+        written = [self._place(op, tensor, id(tensor) in changed) for tensor in outputs]
+        call = Call(op, rules.name_of(op), operands, written, self.memory.scratch)
+        sized_by_data = rules.is_sized_by_data(call)
+        if not any(operand.elements for operand in written):
+            if not (sized_by_data and call.inputs[0].elements):
+                return
+            steps = [rules.fruitless_search(call)]
+        else:
+            tensors = tensors_among(list(arguments.values())) + outputs
+            steps = self._apply_rule(call, all(map(is_plain, tensors)))
+        for tensor in outputs:
+            self._keep_numbers(tensor)
+        if torch.Tag.nondeterministic_seeded in op.tags and steps[0].kind is not Kind.ATTENTION:
+            self._mark_random(steps[0], outputs)
+        self._append(steps)
+        if sized_by_data:
+            self.sized_by_data += steps
+
+    def _apply_rule(self, call: Call, is_strided: bool) -> list[Step]:
+        if override := override_for(call.op):
+            return [rules.on_host(call) if override.work is None else rules.at_cost(call, override.work)]
+        found = rules.rule_for(call.op) if is_strided else None
+        steps = (found or rules.on_host)(call)
+        return steps if isinstance(steps, list) else [steps]
+
+    def _place(self, op: private.Operator, tensor: Tensor, in_place: bool) -> Operand:
+        """The operand that an op writes. Only a whole activation that is overwritten gets a new buffer."""
+        if not is_plain(tensor):
+            return self.memory.opaque(tensor, made=True)
+        buffer = self.memory.find(tensor)
+        if buffer is not None and in_place:
+            block = self.memory.blocks[buffer]
+            is_renewed = block.origin is Origin.MADE and fills_storage(tensor) and not rules.updates_a_part(op)
+            if is_renewed or block.elements != stored_elements(tensor):
+                buffer = None
+        return self.memory.operand(tensor, self.memory.bind(tensor, Origin.MADE) if buffer is None else buffer)
+
+    def _keep_numbers(self, tensor: Tensor) -> None:
+        if self.memory.keep_numbers and is_plain(tensor):
+            self.memory.block_of(tensor).after = numbers_of(tensor)
+
+    def _mark_random(self, step: Step, outputs: list[Tensor]) -> None:
+        step.is_random = True
+        if self.memory.keep_numbers:  # A draw cannot be made again, so its reference repeats it.
+            with private.unobserved():
+                drawn = [tensor.detach().to("cpu", copy=True) for tensor in outputs if tensor.numel()]
+            step.reference = lambda *_: drawn
+
+    def _append(self, steps: list[Step]) -> None:
+        path = self.paths.current()
+        for step in steps:
+            # Scripted and exported models run no hooks below their root, but a weight tells whose op this is.
+            owners = (self.memory.blocks[operand.view.buffer].owner for operand in step.inputs)
+            step.module = path or next(filter(None, owners), "")
+        self.steps += steps

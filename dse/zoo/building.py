@@ -1,0 +1,96 @@
+"""Builds a named model and captures it: on meta tensors where shapes are enough, else with seeded numbers."""
+
+import contextlib
+import random
+import traceback
+from collections.abc import Iterator
+from importlib import import_module
+
+import numpy as np
+import torch
+from torch import nn
+
+from compiler.frontends.pytorch import capture
+from compiler.frontends.pytorch.module_paths import tensors_in
+from compiler.workload import Workload
+from dse.zoo.example import Example
+from dse.zoo.names import ModelName, Source
+from simulator.errors import InputError
+from simulator.files.shapes import InputShape, format_inputs
+
+# Each module has `build(name, shapes, with_numbers) -> Example`.
+_BUILDERS = {
+    Source.TORCHVISION: "dse.zoo.vision",
+    Source.YOLO: "dse.zoo.yolo",
+    Source.LANGUAGE: "dse.zoo.language",
+    Source.HUGGING_FACE: "dse.zoo.hugging_face",
+    Source.FILE_FACTORY: "dse.zoo.factories",
+    Source.MODULE_FACTORY: "dse.zoo.factories",
+}
+_SEED = 0
+
+
+def build_example(name: ModelName, shapes: list[InputShape], with_numbers: bool) -> Example:
+    builder = import_module(_BUILDERS[name.source])
+    with _repeatable(), _explained(name, shapes, "could not be built"):
+        return builder.build(name, shapes, with_numbers)
+
+
+def capture_model(name: ModelName, shapes: list[InputShape]) -> Workload:
+    example = build_example(name, shapes, with_numbers=False)
+    try:
+        return _capture(name, shapes, example)
+    except InputError:
+        if name.factory or not _is_on_meta(example):
+            raise
+        # Either the model needs values, or the input is wrong and the CPU's kernels will say so more plainly.
+        with_numbers = build_example(name, shapes, with_numbers=True)
+        if _is_on_meta(with_numbers):
+            raise
+    return _capture(name, shapes, with_numbers)
+
+
+def _capture(name: ModelName, shapes: list[InputShape], example: Example) -> Workload:
+    # A plain function may be a training step.
+    with _repeatable(), torch.set_grad_enabled(not isinstance(example.model, nn.Module)), _explained(name, shapes):
+        return capture(example.model, *example.args, **example.kwargs)
+
+
+def _is_on_meta(example: Example) -> bool:
+    return any(tensor.is_meta for tensor in tensors_in([example.args, example.kwargs]))
+
+
+@contextlib.contextmanager
+def _repeatable() -> Iterator[None]:
+    """Seeds every generator and uses one thread, as rounding can change what a detector keeps. All is put back."""
+    python_state, numpy_state, threads = random.getstate(), np.random.get_state(), torch.get_num_threads()
+    with torch.random.fork_rng(devices=[], device_type="cpu"):
+        random.seed(_SEED)
+        np.random.seed(_SEED)
+        torch.default_generator.manual_seed(_SEED)
+        torch.set_num_threads(1)
+        try:
+            yield
+        finally:
+            random.setstate(python_state)
+            np.random.set_state(numpy_state)
+            torch.set_num_threads(threads)
+
+
+@contextlib.contextmanager
+def _explained(name: ModelName, shapes: list[InputShape], what: str = "fails in PyTorch") -> Iterator[None]:
+    try:
+        yield
+    except InputError:
+        raise
+    except (Exception, SystemExit) as error:
+        reason = " ".join(f"{type(error).__name__}: {error}".split())[:400].rstrip(".!")
+        subject = f"{name.text} on input {format_inputs(shapes)}" if shapes else name.text
+        usual = import_module(_BUILDERS[name.source]).usual_input(name) if shapes else None
+        hint = f"; it expects an input like {usual}" if usual else ""
+        raise InputError(f"{subject} {what}{_place_in_users_code(name, error)}: {reason}{hint}") from error
+
+
+def _place_in_users_code(name: ModelName, error: BaseException) -> str:
+    lines = [frame.lineno for frame in traceback.extract_tb(error.__traceback__) if frame.filename == name.target]
+    return f" at line {lines[-1]}" if lines else ""

@@ -1,0 +1,115 @@
+"""A user's own model: `path/to/file.py:factory` or `package.module:factory`."""
+
+import contextlib
+import importlib
+import inspect
+import os
+import sys
+import types
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+
+from dse.zoo.dependencies import local_modules
+from dse.zoo.example import Example, sample
+from dse.zoo.names import ModelName, Source
+from simulator.errors import InputError, nearest_choice
+from simulator.files.shapes import InputShape
+
+_imported: set[str] = set()  # By earlier factories. They are loaded afresh, as they may have been edited since.
+
+
+def build(name: ModelName, shapes: list[InputShape], with_numbers: bool) -> Example:
+    from_file = name.source is Source.FILE_FACTORY
+    with _importing_from(os.path.dirname(name.target) if from_file else os.getcwd()):
+        module = _run_file(Path(name.target)) if from_file else importlib.import_module(name.target)
+        model, examples = _model_and_examples(name, _call_factory(name, module))
+    if isinstance(model, nn.Module):
+        with contextlib.suppress(NotImplementedError):  # An exported module keeps the mode that it was made in.
+            model.eval()
+    if shapes:
+        return Example(model, _samples(model, shapes, examples), {})
+    if examples is None and _needs_arguments(model):
+        raise InputError(
+            f"{name.text} needs an input shape: give one, such as --input 1x3x224x224, "
+            "or let the factory return (model, example_inputs)"
+        )
+    if isinstance(examples, Mapping):
+        return Example(model, (), dict(examples))
+    return Example(model, tuple(examples or ()), {})
+
+
+def usual_input(name: ModelName) -> None:
+    return None
+
+
+@contextlib.contextmanager
+def _importing_from(folder: str) -> Iterator[None]:
+    while _imported:
+        sys.modules.pop(_imported.pop(), None)
+    before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
+    sys.path.insert(0, folder)
+    sys.dont_write_bytecode = True  # Bytecode hides an edit that keeps the size and falls in the same second.
+    importlib.invalidate_caches()
+    try:
+        yield
+    finally:
+        sys.dont_write_bytecode = wrote_bytecode
+        sys.path.remove(folder)
+        sys.path.append(folder)  # For imports inside `forward`.
+        _imported.update(set(local_modules()) - before)
+
+
+def _run_file(path: Path) -> types.ModuleType:
+    module = types.ModuleType(f"dse_model_{path.stem}")
+    module.__file__ = str(path)
+    sys.modules[module.__name__] = module
+    exec(compile(path.read_bytes(), path, "exec"), vars(module))
+    return module
+
+
+def _call_factory(name: ModelName, module: types.ModuleType) -> Any:
+    found: Any = module
+    for part in name.factory.split("."):
+        if not hasattr(found, part):
+            choices = [key for key in dir(found) if not key.startswith("_") and callable(getattr(found, key, None))]
+            hint = nearest_choice(part, choices) if choices else "it defines no function"
+            raise InputError(f"{name.text}: there is no '{part}'; {hint}")
+        found = getattr(found, part)
+    return found(**name.options) if callable(found) and not isinstance(found, nn.Module) else found
+
+
+def _model_and_examples(name: ModelName, made: Any) -> tuple[Any, Any]:
+    model, examples = made, None
+    if isinstance(made, tuple | list) and len(made) >= 2:
+        is_packed = len(made) == 2 and isinstance(made[1], tuple | list | Mapping)
+        model, examples = made[0], made[1] if is_packed else made[1:]
+    if isinstance(model, torch.export.ExportedProgram):
+        model, examples = model.module(), examples or model.example_inputs[0]
+    if not callable(model):
+        raise InputError(f"{name.text} must return a model or (model, example_inputs), not {type(model).__name__}")
+    return model, examples
+
+
+def _needs_arguments(model: Any) -> bool:
+    try:
+        inspect.signature(getattr(model, "forward", model)).bind()
+    except (TypeError, ValueError):
+        return True
+    return isinstance(model, nn.Module) and any(inspect.signature(model.forward).parameters)
+
+
+def _samples(model: Any, shapes: list[InputShape], examples: Any) -> tuple[torch.Tensor, ...]:
+    """A shape without a dtype takes that of the example in its place, or else what the first layer reads."""
+    dtype, device = torch.float32, torch.device("cpu")
+    if isinstance(model, nn.Module) and (weight := next(model.parameters(), None)) is not None:
+        first = next(module for module in model.modules() if list(module.parameters(recurse=False)))
+        reads_tokens = isinstance(first, nn.Embedding | nn.EmbeddingBag) and len(shapes[0][0]) <= 2
+        dtype, device = torch.int64 if reads_tokens else weight.dtype, weight.device
+    given = list(examples.values() if isinstance(examples, Mapping) else examples or ())
+    with torch.device("meta" if device.type == "meta" else "cpu"):
+        dtypes = [getattr(example, "dtype", dtype) for example in given] + [dtype] * len(shapes)
+        return tuple(sample(shape, kind).to(device) for shape, kind in zip(shapes, dtypes, strict=False))
