@@ -54,7 +54,7 @@ class Tensor:
 
     @property
     def is_real(self) -> bool:
-        return self.dtype in _FLOATS or self.origin.is_quantized
+        return self.dtype in _FLOATS or self.is_quantized or self.retyped_from is not None
 
     @property
     def element_bytes(self) -> int:

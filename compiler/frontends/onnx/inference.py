@@ -2,14 +2,14 @@
 
 import math
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 import onnx
 from onnx import defs, helper, numpy_helper, shape_inference
 from onnx.reference import ReferenceEvaluator
 
-from compiler.frontends.onnx.graph import Step, Tensor, axis_of, present, shape_text
+from compiler.frontends.onnx.graph import Step, Tensor, axis_of, constant, present, shape_text
 from compiler.frontends.onnx.graph_inputs import Dims, dims_of, tensor_type
 from simulator.errors import InputError
 
@@ -22,6 +22,8 @@ _POSITIVE = ("strides", "dilations", "kernel_shape", "group", "blocksize", "num_
 def find_schema(op_type: str, domain: str, opset: int) -> defs.OpSchema | None:
     try:
         schema = defs.get_schema(op_type, opset, domain)
+        if not schema.has_type_and_shape_inference_function:  # As GreaterOrEqual in opset 12; later versions do.
+            return defs.get_schema(op_type, domain)
         if schema.deprecated:  # The inference refuses those; a later or an earlier version has the same shapes.
             newest = defs.get_schema(op_type, domain)
             return defs.get_schema(op_type, schema.since_version - 1, domain) if newest.deprecated else newest
@@ -39,6 +41,8 @@ def infer(schema: defs.OpSchema, node: onnx.NodeProto, step: Step, opsets: Mappi
         if np.min(step.attrs.get(name, 1), initial=1) < 1:
             raise InputError(f"{name} must be 1 or more, not {step.attrs[name]}")
     operands = {name: tensor for name, tensor in zip(node.input, step.inputs, strict=True) if name}
+    if step.op == "Range":  # Runtimes take a vector of one element for a scalar, and files rely on it.
+        operands = {name: _as_scalar(tensor) for name, tensor in operands.items()}
     values = {
         name: numpy_helper.from_array(tensor.value, name)
         for name, tensor in operands.items()
@@ -62,6 +66,20 @@ def infer(schema: defs.OpSchema, node: onnx.NodeProto, step: Step, opsets: Mappi
     return [(dims_of(each), tensor_type(each).elem_type) for each in found]
 
 
+def _as_scalar(tensor: Tensor) -> Tensor:
+    return tensor if tensor.value is None or tensor.elements != 1 else constant(tensor.value.reshape(()))
+
+
+def missed_shape(step: Step) -> Sequence[int] | None:
+    """The output's shape where it is certain, but the onnx package does not infer it."""
+    match step.op:
+        case "GroupNormalization" | "MeanVarianceNormalization":
+            return step.inputs[0].shape
+        case "MaxUnpool":
+            return step.integers(2)
+    return None
+
+
 def evaluate(node: onnx.NodeProto, step: Step, opsets: Mapping[str, int]) -> list[np.ndarray] | None:
     """The outputs of a node whose inputs all have values. None if that fails: few values are ever needed."""
     feeds = {name: tensor.value for name, tensor in zip(node.input, step.inputs, strict=True) if name}
@@ -77,7 +95,7 @@ def evaluate(node: onnx.NodeProto, step: Step, opsets: Mapping[str, int]) -> lis
 
 def upper_bound(step: Step, index: int) -> tuple[int, ...] | None:
     """The largest shape that an output can have, for the ops whose output's size depends on the data."""
-    if not step.inputs or step.inputs[0] is None:
+    if step.op not in ("NonZero", "Slice", "TopK", "Unique", "Compress", "NonMaxSuppression"):
         return None
     data: Tensor = step.inputs[0]
     axis = axis_of(step.attrs["axis"], data.rank) if "axis" in step.attrs and data.rank else None

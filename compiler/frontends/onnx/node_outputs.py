@@ -7,7 +7,7 @@ from onnx import TensorProto, defs, helper
 
 from compiler.frontends.onnx.graph import MAX_KNOWN_ELEMENTS, Step, Tensor, present
 from compiler.frontends.onnx.graph_inputs import Dims, dims_of, tensor_type
-from compiler.frontends.onnx.inference import Inferred, evaluate, infer, upper_bound
+from compiler.frontends.onnx.inference import Inferred, evaluate, infer, missed_shape, upper_bound
 from compiler.frontends.onnx.lowering import has_rule
 from compiler.frontends.onnx.rules import matrix, pooling, recurrent
 from compiler.frontends.onnx.rules.vector import RANDOM_OPS
@@ -20,8 +20,6 @@ if TYPE_CHECKING:
 _NEVER_EVALUATED = {*matrix.RULES, *pooling.RULES, *recurrent.RULES, "Resize", "Upsample", "RoiAlign", "DFT", "STFT"}
 # Their outputs are no larger than their inputs, so they are safe to evaluate before their size is known.
 _SIZED_BY_VALUES = {"NonZero", "Unique", "Compress"}
-# In some opsets these have no inference of their own.
-_KEEP_THEIR_SHAPE = {"GroupNormalization", "MeanVarianceNormalization", "Dropout"}
 
 
 def make_outputs(
@@ -43,7 +41,7 @@ def make_outputs(
     for tensor in present(outputs):
         tensor.is_constant |= is_constant
         # Quantized data stays so through pools, copies and the like.
-        tensor.is_quantized = any(each.dtype == tensor.dtype and each.origin.is_quantized for each in operands[:1])
+        tensor.is_quantized = any(each.dtype == tensor.dtype and each.is_real for each in operands[:1])
 
     if is_known and all(tensor.elements <= MAX_KNOWN_ELEMENTS for tensor in present(outputs)):
         for output, value in zip(outputs, values or evaluate(node, step, scope.opsets) or [], strict=False):
@@ -56,8 +54,8 @@ def _settle(tracer: "Tracer", step: Step, index: int, inferred: Inferred, declar
     dims, dtype = inferred
     first = next(iter(present(step.inputs)), None)
     dtype = dtype or tensor_type(declared).elem_type or (first.dtype if first else TensorProto.FLOAT)
-    if dims is None and first and step.op in _KEEP_THEIR_SHAPE:
-        dims = list(first.shape)
+    if _is_open(dims) and (missed := missed_shape(step)) is not None:
+        dims = list(missed)
     if _is_open(dims) and (stated := dims_of(declared)) is not None:
         dims = _completed(dims, [tracer.symbols.get(dim, dim) if isinstance(dim, str) else dim for dim in stated])
     if _is_open(dims) and (bound := upper_bound(step, index)) is not None:

@@ -59,6 +59,8 @@ def _needed(steps: Sequence[Step], outputs: Sequence[Tensor]) -> list[Step]:
     wanted, live = set(outputs), []
     for step in reversed(steps):
         if wanted.intersection(step.outputs):
+            if step.op not in ("Split", "BatchNormalization"):  # To those, unread outputs still mean something.
+                step.outputs[1:] = [tensor if tensor in wanted else None for tensor in step.outputs[1:]]
             wanted.update(present(step.inputs))
             live.append(step)
     return live[::-1]

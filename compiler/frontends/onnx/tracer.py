@@ -135,7 +135,7 @@ class Tracer:
                 data, dtype = step.inputs[0], step.attrs["to"] if step.op == "Cast" else step.inputs[1].dtype
                 if dtype == data.dtype:
                     return data
-                if data.value is None and data.is_real and (is_float(dtype) or data.origin.is_quantized):
+                if data.value is None and data.is_real and (is_float(dtype) or not is_float(data.dtype)):
                     return data.retyped(dtype)
                 if step.op == "CastLike":  # Only the dtype of its second input counts, so a constant stays one.
                     return self.apply("Cast", [data], step, to=dtype)[0]

@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, present
+from compiler.frontends.onnx.rules.vector import DRAW
 from compiler.frontends.onnx.strides import broadcast
 from compiler.vector_work import PER_ELEMENT, SIMPLE, SPECIAL, work_of
 from compiler.workload import Kind, View, Work
 
 _ONE_SIMPLE = """Abs Add And BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Equal Floor Greater
     GreaterOrEqual IsInf IsNaN Less LessOrEqual Mul Neg Not Or Round Sign Sub ThresholdedRelu Trilu Where Xor"""
-_ONE_SPECIAL = """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Div Erf Exp Expm1 Log Log1p Mod Pow Reciprocal Sin Sinh
-    Sqrt Tan Tanh"""
+_ONE_SPECIAL = """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Div Erf Exp Expm1 Log Log1p Reciprocal Sin Sinh Sqrt
+    Tan Tanh"""
 
 WORK: dict[str, Work] = {
     **dict.fromkeys(_ONE_SIMPLE.split(), SIMPLE),
@@ -26,14 +27,16 @@ WORK: dict[str, Work] = {
     "Sigmoid": PER_ELEMENT["sigmoid"],
     "Swish": PER_ELEMENT["silu"],
     "Gelu": PER_ELEMENT["gelu"],
-    "Elu": Work(3, 1),  # Exponential, subtract, scale, select.
-    "Selu": Work(3, 1),
-    "Celu": Work(4, 1),
-    "Softplus": Work(1, 2),  # Exponential, add, logarithm.
+    **dict.fromkeys(("Celu", "Elu", "Selu"), Work(2, 1)),  # Exponential, multiply-add, select.
+    "Mod": Work(2, 1),
+    "Pow": Work(2, 2),  # By way of a logarithm and an exponential.
+    "Softplus": Work(3, 2),
     "Softsign": Work(2, 1),
     "Mish": Work(2, 3),
     "Shrink": Work(3),
 }
+
+_EASY_POWERS = {1: SIMPLE, 2: SIMPLE, 3: Work(2), 4: Work(2), 0.5: SPECIAL, -0.5: SPECIAL, -1: SPECIAL}
 
 
 def emit_elementwise(builder: Builder, step: Step, operands: Sequence[View], per_element: Work) -> None:
@@ -58,7 +61,7 @@ def _work(step: Step) -> Work:
         case "Div" if step.inputs[1].is_constant:  # A multiplication by the reciprocal.
             return SIMPLE
         case "Pow" if (exponent := step.inputs[1].value) is not None and exponent.size == 1:
-            return {1: SIMPLE, 2: SIMPLE, 3: Work(2), 4: Work(2)}.get(exponent.item(), SPECIAL)
+            return _EASY_POWERS.get(exponent.item(), WORK["Pow"])
         case "Max" | "Min" | "Sum" | "Mean":
             return Work(len(step.inputs) - (step.op != "Mean"))
     return WORK[step.op]
@@ -82,7 +85,7 @@ def _dropout(builder: Builder, step: Step) -> None:
         for mask in present(step.outputs[1:]):
             mask.is_constant = True  # All ones.
     else:
-        builder.emit(Kind.VECTOR, [data], builder.results(like=data), work_of(Work(2, 1), data.elements))
+        builder.emit(Kind.VECTOR, [data], builder.results(like=data), work_of(Work(DRAW.simple + 2), data.elements))
 
 
 RULES: dict[str, Rule] = dict.fromkeys(WORK, _elementwise) | {"BatchNormalization": _batch_norm, "Dropout": _dropout}

@@ -4,12 +4,11 @@ import math
 
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, Tensor, present, shape_text
+from compiler.frontends.onnx.rules.vector import BILINEAR_SAMPLE
 from compiler.frontends.onnx.rules.windows import window_attrs
 from compiler.frontends.onnx.strides import broadcast, reshaped, transpose
 from compiler.workload import Kind, Role, View, Work
 from simulator.errors import InputError
-
-_BILINEAR_TAPS = 4
 
 
 def _conv(builder: Builder, step: Step) -> None:
@@ -41,7 +40,7 @@ def _deformable_conv(builder: Builder, step: Step) -> None:
     depth, places = math.prod(weight.shape[1:]), math.prod(sides)
     columns = builder.allocate((batch, groups, depth, places))
     sampled = [x, *builder.operands([step.inputs[2], step.input(4)])]
-    builder.emit(Kind.VECTOR, sampled, [columns], Work((_BILINEAR_TAPS + 1) * columns.elements))
+    builder.emit(Kind.VECTOR, sampled, [columns], Work((BILINEAR_SAMPLE + 1) * columns.elements))
     output = builder.reshape(builder.result(step.outputs[0]), (batch, groups, filters // groups, places))
     bias = [builder.reshape(builder.view(each), (groups, filters // groups, 1)) for each in present([step.input(3)])]
     emit_matmul(builder, builder.reshape(weight, (groups, filters // groups, depth)), columns, output, *bias)

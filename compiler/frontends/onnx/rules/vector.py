@@ -5,15 +5,18 @@ from collections.abc import Callable
 
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, present
-from compiler.frontends.onnx.strides import contiguous_run
 from compiler.vector_work import work_of
 from compiler.workload import Kind, Work
 
-RANDOM_OPS = frozenset(
-    ("Bernoulli", "Multinomial", "RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
-)
+_GENERATORS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
+RANDOM_OPS = frozenset((*_GENERATORS, "Bernoulli", "Multinomial"))
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}  # Along one axis.
 _OVERLAP_OPERATIONS = 12  # The intersection over union of two boxes, and its comparison.
+_COMPARE_AND_SWAP = 3  # Compare, select the value, select its index.
+_BILINEAR_TAPS = 4
+BILINEAR_SAMPLE = 2 * _BILINEAR_TAPS  # A weight and a multiply-add for each tap.
+DRAW = Work(8)  # A counter-based generator, for one number.
+_SHAPED_DRAW = Work(10, 2)
 
 Formula = Callable[[Step], Work]
 
@@ -28,29 +31,33 @@ def _per_element(read: Work, written: Work = Work()) -> Formula:  # noqa: B008
 
 
 def _log2(count: int) -> int:
-    return max(1, (count - 1).bit_length())
+    return max(count - 1, 1).bit_length()
+
+
+def _sorting(elements: int, run: int, merges: bool = False) -> int:
+    """A bitonic network over runs of a length. Top-k then merges the runs and halves them."""
+    depth = _log2(run)
+    stages = depth * (depth + 1) // 2 + (2 * (depth + 1) if merges else 0)
+    return _COMPARE_AND_SWAP * ((elements * stages + 1) // 2)
 
 
 def _top_k(step: Step) -> Work:
-    """Each element passes through a heap of the best so far."""
-    return Work(step.inputs[0].elements * _log2(present(step.outputs)[0].shape[step.attrs["axis"]] + 1))
+    return Work(_sorting(step.inputs[0].elements, step.outputs[0].shape[step.attrs["axis"]], merges=True))
 
 
 def _suppression(step: Step) -> Work:
-    """A sort, then each box that is kept against the others."""
-    scores = step.inputs[1]
-    pairs = step.outputs[0].shape[0] * scores.shape[-1]
-    most_pairs = scores.elements * (scores.shape[-1] - 1) // 2
-    return Work(scores.elements * _log2(scores.shape[-1]) + _OVERLAP_OPERATIONS * min(pairs, most_pairs))
+    """A sort, then each box that is kept against the later ones, half of all on average."""
+    scores, kept = step.inputs[1], step.outputs[0].shape[0]
+    return Work(_sorting(scores.elements, scores.shape[-1]) + _OVERLAP_OPERATIONS * kept * scores.shape[-1] // 2)
 
 
 def _grid_sample(step: Step) -> Work:
     axes = step.inputs[0].rank - 2
-    return Work(step.outputs[0].elements * _TAPS[step.attrs["mode"]] ** axes + 4 * step.inputs[1].elements)
+    return Work(step.outputs[0].elements * (_TAPS[step.attrs["mode"]] ** axes + 1))
 
 
 def _fourier(step: Step) -> Work:
-    """A fast transform: five operations for each point and stage, over whole spectra."""
+    """Radix 2: a complex butterfly is six multiply-adds for two points; a real signal needs half of them."""
     signal, output = step.inputs[0], step.outputs[0]
     if step.op == "STFT":
         axis, (length,) = 2, step.integers(3) or (step.inputs[2].shape if step.input(2) else signal.shape[1:2])
@@ -58,7 +65,7 @@ def _fourier(step: Step) -> Work:
         (axis,) = step.integers(2, "axis") or [-2]
         length = max(signal.shape[axis], output.shape[axis])
     transforms = math.prod(output.shape[:-1]) // output.shape[axis]
-    return Work(5 * transforms * length * _log2(length))
+    return Work(3 * transforms * length * _log2(length) * signal.shape[-1] // 2)
 
 
 _FORMULAS: dict[str, Formula] = {
@@ -66,15 +73,16 @@ _FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "Col2Im"), _per_element(Work(1))),
     **dict.fromkeys(("ArgMax", "ArgMin", "NonZero", "ReduceL1", "ReduceSumSquare"), _per_element(Work(2))),
     **dict.fromkeys(("GlobalLpPool", "ReduceL2"), _per_element(Work(2), Work(0, 1))),
-    **dict.fromkeys(("Bernoulli", "Multinomial"), _per_element(Work(1), Work(1, 1))),
     **dict.fromkeys(("DFT", "STFT"), _fourier),
+    "Bernoulli": _per_element(DRAW),
+    "Multinomial": _per_element(_SHAPED_DRAW),
     "ReduceLogSum": _per_element(Work(1), Work(0, 1)),
     "ReduceLogSumExp": _per_element(Work(3, 1), Work(1, 1)),
     "GridSample": _grid_sample,
     "MaxRoiPool": lambda step: Work(step.inputs[0].elements + step.outputs[0].elements),
     "NonMaxSuppression": _suppression,
     "TopK": _top_k,
-    "Unique": lambda step: Work(step.inputs[0].elements * _log2(step.inputs[0].elements)),
+    "Unique": lambda step: Work(_sorting(step.inputs[0].elements, step.inputs[0].elements)),
 }
 
 
@@ -93,7 +101,8 @@ def _has_no_axes(step: Step) -> bool:
 
 
 def _random(builder: Builder, step: Step) -> None:
-    builder.emit(Kind.VECTOR, [], builder.results(), work_of(Work(1, 1), step.outputs[0].elements))
+    each = _SHAPED_DRAW if "Normal" in step.op else DRAW
+    builder.emit(Kind.VECTOR, [], builder.results(), work_of(each, step.outputs[0].elements))
 
 
 def _resize(builder: Builder, step: Step) -> None:
@@ -114,13 +123,14 @@ def _roi_align(builder: Builder, step: Step) -> None:
     if ratio <= 0:
         builder.notes.add("Samples for each bin depend on the boxes, and are taken as 2x2", step.label)
         ratio = 2
-    taps = output.elements * ratio**2 * _TAPS["linear"] ** 2
-    touched = [min(taps, x.elements), min(contiguous_run(x, 3), output.shape[3] * ratio)]
-    builder.emit(Kind.VECTOR, [x, *others], [output], Work(taps), touched=[touched, *[None] * (len(others) + 1)])
+    samples = output.elements * ratio**2
+    used = [_BILINEAR_TAPS * samples, output.shape[3]] if _BILINEAR_TAPS * samples < x.elements else None
+    touched = [used, *[None] * (len(others) + 1)]
+    builder.emit(Kind.VECTOR, [x, *others], [output], Work(BILINEAR_SAMPLE * samples), touched=touched)
 
 
 RULES: dict[str, Rule] = {
-    **dict.fromkeys(RANDOM_OPS, _random),
+    **dict.fromkeys(_GENERATORS, _random),
     **dict.fromkeys(_FORMULAS, _vector),
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "RoiAlign": _roi_align,
