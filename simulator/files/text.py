@@ -28,6 +28,7 @@ class LocatedError(InputError):
 
 
 def error_at(path: str | os.PathLike[str], line: int | None, message: str) -> LocatedError:
+    message = re.sub(r"(\S{300})\S+", r"\1...", message)  # It may quote a damaged value of any length.
     return LocatedError(f"{path}, line {line}: {message}" if line else f"{path}: {message}")
 
 
