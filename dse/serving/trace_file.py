@@ -45,6 +45,8 @@ def read_trace(path: str | os.PathLike[str], default_model: str | None) -> Arriv
         if len(row.cells) == len(header.names) and is_number(row.cells[header.index_of["time"]]):
             raise error_at(path, row.line, "this request stands above the header; move the header to the top")
     body = [row for row in rows[start + 1 :] if row.cells != rows[start].cells]  # Joined files repeat the header.
+    if body and (unit := _unit_in(body[0], header)):  # A second header row, of units.
+        header, body = header._replace(unit=unit), body[1:]
     if not body:
         raise error_at(path, rows[start].line, "no request follows the header")
     return _read_requests(path, body, header, default_model or "")
@@ -68,10 +70,21 @@ def _read_header(path: str | os.PathLike[str], row: Row, default_model: str | No
         if "model" in index_of and default_model is not None:
             raise InputError("the trace names its models; leave out model=")
     if (time := _COLUMNS["time"].fullmatch(names[index_of["time"]])) and time[1]:
-        unit = next(unit for unit, (spellings, _) in _UNITS.items() if re.fullmatch(spellings, time[1]))
+        unit = _unit_named(time[1])
     if unused:
         warnings.warn(f"{path}: these columns are not used: {', '.join(unused)}", ModelingWarning, stacklevel=4)
     return _Header(names, index_of, unit)
+
+
+def _unit_named(word: str) -> str | None:
+    return next((unit for unit, (spellings, _) in _UNITS.items() if re.fullmatch(spellings, word)), None)
+
+
+def _unit_in(row: Row, header: _Header) -> str | None:
+    """The unit that stands in the row's time cell, unless the header gives another."""
+    index = header.index_of["time"]
+    unit = _unit_named(column_name(row.cells[index])) if index < len(row.cells) else None
+    return unit if header.unit in (None, unit) else None
 
 
 def _read_requests(path: str | os.PathLike[str], rows: list[Row], header: _Header, default_model: str) -> Arrivals:

@@ -79,6 +79,7 @@ def test_bad_streams_are_refused(make, message):
         (CLEAN.replace(",", ";").replace(".", ","), "utf-8"),
         ("Requests of Monday\n\n# from the gateway\n" + CLEAN + ",,\n", "utf-8"),
         ("Model, Queue, Arrival time (ms)\nssd, 0, 0\nresnet, 1, 2.5\nssd, 0.0, 1_500\n", "utf-8"),
+        ("time,model,queue\n[ms],,\n0,ssd,0\n2.5,resnet,1\n1500,ssd,0\n", "utf-8"),
         ("time,model,queue\n0,ssd,0\n2.5 ms,resnet,1\n1.5 s,ssd,0\n", "utf-8"),
         ("arrival [µs],model,queue\n0,ssd,0\n2.5e3,resnet,1\narrival [µs],model,queue\n1500 ms,ssd,0", "cp1252"),
     ],
