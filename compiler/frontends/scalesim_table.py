@@ -53,7 +53,7 @@ def read_layers(path: str | os.PathLike[str]) -> tuple[list[Layer], list[str]]:
 
     layout, notes = _find_layout(header, layer_rows[0])
     left_out: dict[str, list[str]] = defaultdict(list)
-    layers = []
+    layers: list[Layer] = []
     for row in layer_rows:
         with located(path, row.line):
             layers.append(_read_layer(row, layout, len(layers)))

@@ -36,9 +36,11 @@ def _models() -> dict[str, str]:
 
 def _presets() -> dict[str, str]:
     def summary(hardware: Hardware) -> str:
-        arrays = f"{hardware.cores * hardware.arrays_per_core} of {hardware.array_rows}x{hardware.array_cols}"
+        arrays = f"{hardware.array_rows}x{hardware.array_cols} {hardware.dtype}"
+        if (count := hardware.cores * hardware.arrays_per_core) > 1:
+            arrays = f"{count} arrays of {arrays}"
         memory = f"{hardware.sram_kib} KiB, {hardware.dram_gb_s:g} GB/s"
-        return f"{arrays} {hardware.dtype}, {memory}, {hardware.clock_mhz:g} MHz"
+        return f"{arrays}, {memory}, {hardware.clock_mhz:g} MHz"
 
     return {name: f"{_first_sentence(path)} {summary(Hardware.load(name))}" for name, path in preset_paths().items()}
 

@@ -1,14 +1,16 @@
 """The `models` of an experiment."""
 
+import os
 import re
 from collections import Counter
 from dataclasses import replace
 from pathlib import Path, PurePosixPath
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from dse.experiment import ModelEntry
-from dse.experiment_file.fields import Field, choice_field, name_field, quantity_field, read_fields
+from dse.experiment_file.fields import Field, choice_field, name_field, quantity_field, read_fields, whole_field
 from dse.experiment_file.metrics import MODEL_LIMITS_SCHEMA
+from dse.zoo.names import PHASES, Source, resolve
 from simulator.files.limits import MAX_MODELS
 from simulator.files.nodes import Node
 from simulator.files.shapes import canonical_inputs
@@ -21,22 +23,28 @@ class ReadModel(NamedTuple):
     limits: Node | None
 
 
-def _read_model(node: Node) -> str:
+def _read_model(node: Node, options: dict[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The model in one spelling, and its options with any that its name holds, as `gpt2:decode` does."""
     with node.located():
-        return _with_absolute_path(node)
+        name = resolve(_with_absolute_path(node), options)
+    if "phase" in name.options and name.source in (Source.TORCHVISION, Source.YOLO, Source.SAVED, Source.IMPORTED):
+        raise node.error(f"{node.text()} has no phase; only language models do")
+    if name.source is Source.HUGGING_FACE:
+        local = named_path(name.target, node.file.parent)
+        return f"hf:{local.resolve() if os.path.exists(local) else name.target}", dict(name.options)
+    in_zoo = name.source in (Source.TORCHVISION, Source.YOLO, Source.LANGUAGE)
+    return name.target if in_zoo else name.text, dict(name.options)
 
 
 def _with_absolute_path(node: Node) -> str:
-    text, folder = node.text(), node.file.parent
-    if text.startswith("hf:"):
-        local = named_path(text[3:], folder)
-        return f"hf:{local.resolve()}" if text[3:] and is_file(local / "config.json") else text
+    text = node.text()
     script = re.fullmatch(r"(.+\.py)(:[\w.]*)?", text, re.IGNORECASE)
-    if not script and not re.search(r"[/\\]|^[^:]*\.[A-Za-z]\w*$", text):
+    if text.lower().startswith("hf:") or not (script or re.search(r"[/\\]|^[^:]*\.[A-Za-z]\w*$", text)):
         return text
-    path = named_path(script[1] if script else text, folder)
+    path = named_path(script[1] if script else text, node.file.parent)
     if not is_file(path):
-        raise node.error(no_such_file(path))
+        repository = f"; a Hugging Face model is named hf:{text}" if re.fullmatch(r"[\w-]+/[\w-]+", text) else ""
+        raise node.error(no_such_file(path) + repository)
     return f"{path.parent.resolve() / path.name}{script[2] or '' if script else ''}"
 
 
@@ -49,11 +57,13 @@ def _read_input(node: Node) -> str:
 
 
 OPTION_FIELDS = {
-    "phase": choice_field("For a language model: read a prompt, or make one token.", ("prefill", "decode")),
+    "phase": choice_field("For a language model: read a prompt, or make one token.", PHASES),
+    "layers": whole_field("For a shipped language model: how many layers it has.", 1, 1000),
+    "num_classes": whole_field("For a vision model: how many classes it tells apart.", 1, 10_000_000),
 }
 MODEL_FIELDS = {
     "model": Field(
-        _read_model,
+        Node.text,
         {"description": "A name from `dse list`, hf:REPO, file.py:factory, or a model file.", "type": "string"},
     ),
     "name": name_field("Labels this entry's rows and metrics."),
@@ -79,10 +89,11 @@ def read_models(node: Node) -> list[ReadModel]:
 def _read_entry(node: Node) -> ReadModel:
     """The entry's name stays empty unless it was typed."""
     if not isinstance(node.value, dict):
-        return ReadModel(ModelEntry(name="", model=_read_model(node)), node, None)
+        model, options = _read_model(node, {})
+        return ReadModel(ModelEntry("", model, options=options), node, None)
     values = read_fields(node, MODEL_FIELDS)
-    node.required("model")
     options = {key: values.pop(key) for key in OPTION_FIELDS if key in values}
+    values["model"], options = _read_model(node.required("model"), options)
     limits = values.pop("limits", None)
     return ReadModel(ModelEntry(**{"name": "", **values}, options=options), node, limits)
 
@@ -118,7 +129,8 @@ def _short_name(model: str) -> str:
 
 
 def _traits(entry: ModelEntry) -> list[str]:
-    texts = [*map(str, entry.options.values()), *([entry.input] if entry.input else [])]
+    texts = [value if key == "phase" else f"{key}{value}" for key, value in entry.options.items()]
+    texts += [entry.input] if entry.input else []
     return [re.sub(r"\W+", "_", text)[:40] for text in dict.fromkeys(texts)]
 
 

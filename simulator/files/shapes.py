@@ -77,7 +77,7 @@ def _split_inputs(text: str) -> list[str]:
     if re.fullmatch(r" ?\d+( ?; ?\d+)+ ?", text):
         raise InputError(f"'{text:.60}' could be one input or several; {_EXAMPLE}")
     text = _BRACKETED.sub(_unbracket, text)
-    inputs = []
+    inputs: list[str] = []
     for part in re.sub(r" ?: ?", ":", text).split(";"):
         words = [word for word in re.split(r"[ ,]+", part) if word]
         if all(set(word) <= set("[]()") for word in words):

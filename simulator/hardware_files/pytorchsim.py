@@ -37,6 +37,8 @@ def read_pytorchsim(root: Node) -> Design:
     _refuse_other_cores(fields)
     unused = [key for key in fields if key not in _USED_KEYS]
     _refuse_misspelt(fields, unused)
+    if "dram_type" in fields and not fields["dram_type"].text().lower().startswith("ramulator"):
+        unused.append("dram_type")
     lanes = _count(root.required("vpu_num_lanes"))
     dtype = _dtype(fields["precision"]) if "precision" in fields else "float32"
     elements_a_lane = max(1, _count(root.required("vpu_vector_length_bits")) // (8 * DTYPE_BYTES[dtype]))

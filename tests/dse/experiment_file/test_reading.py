@@ -83,6 +83,14 @@ def test_entries_of_one_model_get_distinct_names(load):
     assert names == ["resnet18", "resnet18_2", "resnet18_2x3x64x64", "alexnet_2", "alexnet"]
 
 
+def test_options_reach_the_entry(load):
+    models = load("models: [GPT2:decode, {model: gpt2, phase: Prefill, layers: 2}]\nspace: edge\n").models
+    assert models == (
+        ModelEntry("gpt2_decode", "gpt2", options={"phase": "decode"}),
+        ModelEntry("gpt2_prefill_layers2", "gpt2", options={"phase": "prefill", "layers": 2}),
+    )
+
+
 def test_paths_are_relative_to_the_file_that_names_them(tmp_path, monkeypatch):
     write(tmp_path, "work/nets/gemm.csv", "Layer,M,N,K\na,1,2,3\n")
     write(tmp_path, "work/nets/mine.py", "def build(): ...\n")
@@ -133,6 +141,7 @@ def test_a_resolved_experiment_loads_back_equal(load, text):
         ("space: {}", "space: is empty"),
         ("models: []", "models: is empty"),
         ("models: [resnet81]", "models: .*resnet81.* did you mean 'resnet"),
+        ("models: [{model: resnet18, phase: decode}]", "models.model: resnet18 has no phase"),
         ("models: [gone.onnx]", "models: there is no file"),
         ("models: [{model: resnet18, wieght: 2}]", "models: unknown key 'wieght'; did you mean 'weight'"),
         ("models: [{model: resnet18, weight: 0}]", "models.weight: must be more than 0"),
