@@ -17,6 +17,7 @@ _HOME_OF = {
     "capture": "compiler.frontends.pytorch",
     "force_host": "compiler.frontends.pytorch.overrides",
     "register_op": "compiler.frontends.pytorch.overrides",
+    "session": "dse.npu",
     "simulate": "compiler.pipeline",
 }
 __all__ = list(_HOME_OF)

@@ -49,6 +49,9 @@ class Memory:
     def find(self, tensor: Tensor) -> int | None:
         return self.buffer_by_storage.get(private.storage_key(tensor))
 
+    def forget(self, tensor: Tensor) -> None:
+        self.buffer_by_storage.pop(private.storage_key(tensor), None)
+
     def buffer_of(self, tensor: Tensor) -> int:
         found = self.find(tensor)
         return self.bind(tensor, Origin.FOUND) if found is None else found

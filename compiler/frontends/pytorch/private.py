@@ -35,7 +35,6 @@ check_torch_version()
 
 unobserved = _python_dispatch._disable_current_modes
 below_autograd = torch._C._AutoDispatchBelowAutograd
-without_dynamo = torch._disable_dynamo
 next_autograd_number = torch.autograd._get_sequence_nr
 
 
@@ -132,29 +131,103 @@ def running_backward_number() -> int | None:
 
 
 def register_backend(name: str, module: object) -> None:
-    class Hooks(torch._C._acc.PrivateUse1Hooks):
-        def is_available(self) -> bool:
-            return False
-
-        def has_primary_context(self, device_index: int) -> bool:
-            return True
-
-        def is_built(self) -> bool:
-            return False  # Else npu is PyTorch's default accelerator, which pins memory for CPU models.
-
     taken_by = torch._C._get_privateuse1_backend_name()
     if taken_by != "privateuseone":
         raise InputError(f"PyTorch has room for one add-on device and '{taken_by}' holds it; use dse.capture instead")
-    torch.utils.backend_registration._setup_privateuseone_for_python_backend(name, module, Hooks())
+    # An add-on device becomes the default accelerator, for which data loaders would then try to pin memory.
+    accelerator = torch._C._accelerator_getAccelerator()
+    torch._C._accelerator_getAccelerator = lambda: accelerator
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend(name, module, device_guard=_NoStreams())
 
 
-def tensor_over(memory: torch.UntypedStorage, device: torch.device, like: Tensor) -> Tensor:
-    """A tensor of the add-on device over CPU memory, laid out as `like`."""
+class _NoStreams(torch._C._acc.DeviceGuard):
+    """Else autograd switches streams, calling Python while an exception unwinds, which aborts the process."""
+
+    def type_(self) -> Any:
+        return torch._C._autograd.DeviceType.Meta
+
+
+def add_kernel(library: torch.library.Library, op: Operator, kernel: Callable[..., Any], key: str) -> None:
+    """`Library.impl` without its bookkeeping, which is slow for a thousand kernels."""
+    library.m.impl(op.name().partition("::")[2], key, kernel, False)
+
+
+def storage_over(memory: torch.UntypedStorage) -> torch.UntypedStorage:
+    """A storage of the add-on device that lies in CPU memory."""
+    device = torch.device(torch._C._get_privateuse1_backend_name(), 0)
     storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), device, memory.nbytes())
     storage.memory = memory  # type: ignore[attr-defined]
+    return storage
+
+
+def memory_of(storage: torch.UntypedStorage) -> torch.UntypedStorage:
+    if not hasattr(storage, "memory"):  # PyTorch made this one itself, as an alias or with no bytes.
+        alias = torch._C._construct_storage_from_data_pointer(storage.data_ptr(), torch.device("cpu"), storage.nbytes())
+        storage.memory = alias if storage.nbytes() else torch.UntypedStorage(0)  # type: ignore[attr-defined]
+    return storage.memory  # type: ignore[attr-defined]
+
+
+def repoint(storage: torch.UntypedStorage, memory: torch.UntypedStorage) -> None:
+    """Follows memory that has grown. All views of the storage follow with it."""
+    for replacement in (torch.UntypedStorage(0), memory):  # A swap needs equal sizes, or one side empty.
+        storage._swap_data_ptr_(storage_over(replacement))
+
+
+def with_flags_of(source: Tensor, tensor: Tensor) -> Tensor:
+    """Lazy conjugation and negation."""
+    if source.is_conj():
+        torch._C._set_conj(tensor, True)
+    if source.is_neg():
+        torch._C._set_neg(tensor, True)
+    return tensor
+
+
+def tensor_over(storage: torch.UntypedStorage, like: Tensor) -> Tensor:
     tensor = torch._C._acc.create_empty_tensor((0,), like.dtype)
     point_at(tensor, storage, like)
     return tensor
+
+
+def make_storages_copyable(name: str, upload: Callable[[torch.UntypedStorage], torch.UntypedStorage]) -> None:
+    """The device has no allocator, so `deepcopy` and `torch.load` would crash in making a storage."""
+    clone, move = torch.UntypedStorage.clone, torch.UntypedStorage.to
+
+    def clone_anywhere(storage: torch.UntypedStorage) -> Any:
+        return upload(memory_of(storage)) if storage.device.type == name else clone(storage)
+
+    def move_anywhere(storage: torch.UntypedStorage, *, device: Any, non_blocking: bool = False) -> Any:
+        if torch.device(device).type == name:
+            return storage if storage.device.type == name else upload(storage.cpu())
+        return move(storage, device=device, non_blocking=non_blocking)
+
+    torch.UntypedStorage.clone = clone_anywhere  # type: ignore[method-assign, assignment]
+    torch.UntypedStorage.to = move_anywhere  # type: ignore[method-assign, assignment]
+
+
+def run_backward_on_calling_thread() -> None:
+    """Autograd starts its threads at the first backward pass, and has none for a device registered after that."""
+    run = torch.autograd._engine_run_backward
+
+    @functools.wraps(run)
+    def run_here(*args: Any, **kwargs: Any) -> Any:
+        uses_threads = torch.autograd.is_multithreading_enabled() and torch.cuda.is_initialized()
+        with torch.autograd.set_multithreading_enabled(uses_threads):
+            return run(*args, **kwargs)
+
+    torch.autograd._engine_run_backward = run_here
+
+
+def hidden_from_dynamo(function: Callable[..., Any]) -> Callable[..., Any]:
+    """A compiled function must not trace into a kernel. `torch.compiler.disable` would import Dynamo, for seconds."""
+    frames = torch._C._dynamo.eval_frame
+    frames.set_code_exec_strategy(function.__code__, frames._FrameExecStrategy(*[frames._FrameAction.SKIP] * 2))
+    return function
+
+
+@contextlib.contextmanager
+def unobserved_below_autograd() -> Iterator[None]:
+    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), below_autograd():
+        yield
 
 
 def point_at(tensor: Tensor, storage: torch.UntypedStorage, like: Tensor) -> None:

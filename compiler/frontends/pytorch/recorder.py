@@ -42,13 +42,16 @@ class Recorder(private.DispatchMode):
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         if any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types):
             return NotImplemented  # A tensor subclass first turns the call into ops on plain tensors.
+        return self.observe(op, args, kwargs or {})
+
+    def observe(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         was_recording, thread_state.is_recording_a_call = thread_state.is_recording_a_call, True
         try:
-            return self.dispatch(op, args, kwargs or {})
+            return self._dispatch(op, args, kwargs)
         finally:
             thread_state.is_recording_a_call = was_recording
 
-    def dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    def _dispatch(self, op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if not isinstance(op, private.Operator):
             with private.mode_pushed(self):
                 return private.run_control_flow(op, *args, **kwargs)

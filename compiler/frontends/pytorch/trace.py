@@ -6,7 +6,6 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
-import torch
 from torch import Tensor, nn
 
 from compiler.frontends.pytorch import private, rules
@@ -14,7 +13,6 @@ from compiler.frontends.pytorch.call import Call, Operand, Step, changed_by, out
 from compiler.frontends.pytorch.memory import Memory, Origin, fills_storage, is_plain, numbers_of, stored_elements
 from compiler.frontends.pytorch.module_paths import ModulePaths, state_of
 from compiler.frontends.pytorch.overrides import override_for
-from compiler.workload import Kind
 
 
 class Trace:
@@ -148,7 +146,7 @@ class Trace:
             steps = self._apply_rule(call, all(map(is_plain, tensors)))
         for tensor in outputs:
             self._keep_numbers(tensor)
-        if torch.Tag.nondeterministic_seeded in op.tags and steps[0].kind is not Kind.ATTENTION:
+        if rules.is_random(op):
             self._mark_random(steps[0], outputs)
         self._append(steps)
         if sized_by_data:

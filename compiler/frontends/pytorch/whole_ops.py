@@ -48,6 +48,7 @@ def autograd_kernel(op: private.Operator) -> Callable[..., Any]:
     if op in RECURRENT:
         return functools.partial(split, op)
 
+    @private.hidden_from_dynamo
     def kernel(*args: Any, **kwargs: Any) -> Any:
         if has_dropout(op, args) or private.is_transformed():
             return split(op, *args, **kwargs)

@@ -32,6 +32,16 @@ def only_allocates(op: private.Operator) -> bool:
     return name_of(op) in _UNINITIALIZED
 
 
+def is_random(op: private.Operator) -> bool:
+    return torch.Tag.nondeterministic_seeded in op.tags and rule_for(op) is not attention.attention
+
+
+def initializes(op: private.Operator) -> bool:
+    """Whether it sets a tensor in place, whatever that held."""
+    fills = rule_for(op) in (movement.fill, elementwise.uniform_draw, elementwise.shaped_draw)
+    return fills and bool(private.signature_of(op).written)
+
+
 def updates_a_part(op: private.Operator) -> bool:
     """Whether the in-place form leaves most of its target as it was."""
     return rule_for(op) is movement.scatter
