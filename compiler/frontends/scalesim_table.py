@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from simulator.errors import InputError
-from simulator.files.limits import MAX_TENSOR_ELEMENTS, MAX_TOPOLOGY_BYTES, MAX_TOPOLOGY_LAYERS
+from simulator.files.limits import MAX_TENSOR_ELEMENTS, MAX_TOPOLOGY_BYTES, MAX_TOPOLOGY_ROWS
 from simulator.files.quantities import check_range, is_number, parse_whole
 from simulator.files.rows import Row, column_name, read_rows
 from simulator.files.text import error_at, located
@@ -43,13 +43,11 @@ class _Layout(NamedTuple):
 
 def read_layers(path: str | os.PathLike[str]) -> tuple[list[Layer], list[str]]:
     """The layers, and a note for each kind of thing that the file gives and the simulator leaves out."""
-    header, rows = _split_header([_resplit(row) for row in read_rows(path, MAX_TOPOLOGY_BYTES)])
+    header, rows = _split_header([_resplit(row) for row in read_rows(path, MAX_TOPOLOGY_BYTES, MAX_TOPOLOGY_ROWS)])
     rows = [row for row in rows if not _is_same_header(row, header)]
     layer_rows = [row for row in rows if not _is_title_or_total(row)]
     if not layer_rows:
         raise error_at(path, None, f"no layers found; a row is {_form(CONVOLUTION)}, or {_form(PRODUCT)}")
-    if len(layer_rows) > MAX_TOPOLOGY_LAYERS:
-        raise error_at(path, None, f"the topology is past the limit of {MAX_TOPOLOGY_LAYERS:,} layers")
 
     layout, notes = _find_layout(header, layer_rows[0])
     left_out: dict[str, list[str]] = defaultdict(list)

@@ -46,6 +46,8 @@ def _read_axis(name: str, node: Node) -> tuple[Value, ...]:
 
 def _read_list(name: str, node: Node) -> list[float]:
     items = [word for item in node.split_items() for word in _split_at_spaces(item)]
+    if len(items) > MAX_AXIS_VALUES:
+        raise node.error(f"is past the limit of {MAX_AXIS_VALUES:,} values on an axis")
     if isinstance(node.value, str) and any("," in item.text() for item in items):
         raise node.error(f"'{node.text():.60}' could be one number or several; write [8, 16] or 1024.5")
     values = [_read_number(name, item) for item in items]

@@ -3,6 +3,7 @@
 MAX_YAML_BYTES = 1 << 20  # Also for .cfg files.
 MAX_TOPOLOGY_BYTES = 16 << 20
 MAX_TABLE_BYTES = 64 << 20  # Any other table, such as an arrival trace.
+MAX_ROW_CHARACTERS = 100_000
 MAX_YAML_DEPTH = 32
 MAX_YAML_VALUES = 100_000  # With every alias expanded.
 MAX_BASE_CHAIN = 32
@@ -11,7 +12,7 @@ MAX_NUMBER_CHARACTERS = 64
 MAX_INPUTS = 64
 MAX_TENSOR_AXES = 16
 MAX_TENSOR_ELEMENTS = 1 << 40
-MAX_TOPOLOGY_LAYERS = 100_000
+MAX_TOPOLOGY_ROWS = 100_000
 MAX_MACS = 1 << 62  # Counters are 64 bits wide.
 
 MAX_MODELS = 1000

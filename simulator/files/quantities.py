@@ -83,6 +83,8 @@ def parse_quantity(text: str, unit: str | None = None, *, decimal_mark: str | No
 
 def parse_whole(text: str, unit: str | None = None) -> int:
     """A whole number of `unit`. Here `1,024` can only mean 1024."""
+    if text.isascii() and text.isdigit() and len(text) <= MAX_NUMBER_CHARACTERS:
+        return int(text)
     if re.fullmatch(r"[1-9]\d{0,2}\.\d{3}", text):
         raise InputError(
             f"'{text}' could be {float(text):g} or {text.replace('.', '')}; write a whole number with no point"

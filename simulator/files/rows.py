@@ -6,7 +6,7 @@ import re
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from simulator.files.limits import MAX_TABLE_BYTES
+from simulator.files.limits import MAX_ROW_CHARACTERS, MAX_TABLE_BYTES
 from simulator.files.text import error_at, read_text
 
 # Among delimiters that split equally many lines the first wins, since a comma may be a decimal mark.
@@ -23,13 +23,18 @@ class Row(NamedTuple):
     cells: list[str]  # Without quotes, surrounding spaces or empty cells at the end; never an empty list.
 
 
-def read_rows(path: str | os.PathLike[str], max_bytes: int = MAX_TABLE_BYTES) -> list[Row]:
+def read_rows(path: str | os.PathLike[str], max_bytes: int = MAX_TABLE_BYTES, max_rows: int | None = None) -> list[Row]:
     """Every row but blank ones and `#` comments. Titles and headers are rows like any other."""
     lines = [
         (number, text)
         for number, text in enumerate(read_text(path, max_bytes).split("\n"), start=1)
         if not _RULE.fullmatch(text) and not _COMMENT.match(text)
     ]
+    if max_rows is not None and len(lines) > max_rows:
+        raise error_at(path, None, f"the table is past the limit of {max_rows:,} rows")
+    for number, text in lines:
+        if len(text) > MAX_ROW_CHARACTERS:
+            raise error_at(path, number, f"the row is past the limit of {MAX_ROW_CHARACTERS:,} characters")
     if lines and (declared := re.fullmatch(r'"?sep=(.)"?\W*', lines[0][1], re.IGNORECASE)):  # Excel's own hint.
         delimiter: str | None = declared[1]
         del lines[0]

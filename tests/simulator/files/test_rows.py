@@ -64,6 +64,10 @@ def test_missing_and_oversized_files(tmp_path):
     path = write(tmp_path, "trace.csv", "1" * (2**20 + 1))
     with pytest.raises(InputError, match="past the limit of 1 MiB"):
         read_rows(path, 2**20)
+    with pytest.raises(InputError, match="line 1: the row is past the limit"):
+        read_rows(path)
+    with pytest.raises(InputError, match="past the limit of 2 rows"):
+        read_rows(write(tmp_path, "long.csv", CLEAN), max_rows=2)
     with pytest.raises(InputError, match=r"did you mean 'trace\.csv'"):
         read_rows(tmp_path / "trase.csv")
     with pytest.raises(InputError, match="cannot read"):
