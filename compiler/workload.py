@@ -142,6 +142,11 @@ class Workload:
     def macs(self) -> int:
         return sum(op.macs for op in self.ops)
 
+    @cached_property
+    def compiler_cache(self) -> dict[Any, Any]:
+        """What the compiler has worked out from this workload alone. It is not saved, sent or compared."""
+        return {}
+
     @property
     def host_ops(self) -> list[str]:
         return [op.label for op in self.ops if op.kind is Kind.HOST]
@@ -157,6 +162,9 @@ class Workload:
         from compiler.workload_file import load_workload
 
         return load_workload(path)
+
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return Workload, (self.buffers, self.ops, self.notes)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Workload) and self.digest == other.digest

@@ -29,7 +29,8 @@ LAYER = np.dtype(
         ("bound", "i8"),  # An index into BOUNDS.
         ("sram_bytes", "i8"),  # Of one core: tiles and resident tensors.
         ("carried_bytes", "i8"),  # Of all cores: what stays in SRAM for later layers when this one ends.
-        ("vector_lane_cycles", "f8"),
+        ("array_macs", "f8"),
+        ("vector_ops", "f8"),
         ("sram_traffic_bytes", "f8"),
         ("energy_j", "f8"),
     ]

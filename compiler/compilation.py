@@ -1,0 +1,92 @@
+"""A workload compiled for one hardware: the choices made for every layer, and what the engine found."""
+
+from dataclasses import dataclass
+from functools import lru_cache
+
+import numpy as np
+
+from compiler.entry_points import schedule_layers
+from compiler.mapper import SOLUTION
+from compiler.mapping import MAPPING, describe_mapping
+from compiler.preparation import Prepared, prepare
+from compiler.residency import Plan
+from compiler.schedule import CHOICE, NONE, Memo
+from compiler.workload import Workload
+from compiler.workspace import Workspace, new_workspace
+from simulator.errors import InfeasibleError
+from simulator.hardware import KEYS, Hardware
+from simulator.jit import Record
+from simulator.machine import machine_of
+from simulator.report import LAYER
+
+MOST_CYCLES = 1 << 62
+
+# Compiled code holds the interpreter's lock and keeps nothing in these between calls, so threads can share them.
+_shared_workspace = lru_cache(maxsize=8)(new_workspace)
+
+
+@dataclass(frozen=True)
+class Compilation:
+    hardware: Hardware
+    prepared: Prepared
+    plan_number: int
+    choices: np.ndarray
+    mappings: np.ndarray
+    rows: np.ndarray
+
+    @property
+    def plan(self) -> Plan:
+        return self.prepared.plans[self.plan_number]
+
+    def is_prefetched(self, layer: int) -> bool:
+        return layer < len(self.choices) and bool(self.choices[layer]["prefetched"])
+
+    def kernel(self, layer: int) -> Record:
+        problem = self.prepared.problem
+        return problem.kernels[problem.kernel_of[self.plan_number, layer, int(self.is_prefetched(layer))]]
+
+    def describe_layers(self) -> dict[str, list[str]]:
+        layers = self.prepared.layers
+        return {
+            "name": [layer.name for layer in layers],
+            "ops": ["+".join(op.name for op, _ in layer.group) for layer in layers],
+            "mapping": [describe_mapping(self.kernel(index), self.mappings[index]) for index in range(len(layers))],
+        }
+
+
+def compile_workload(workload: Workload, hardware: Hardware, work: Workspace | None = None) -> Compilation:
+    prepared = prepare(workload, hardware)
+    compilation = _schedule(prepared, hardware, work or _shared_workspace(hardware.cores))
+    if compilation.plan_number == NONE:
+        raise InfeasibleError(_why_infeasible(prepared, hardware))
+    return compilation
+
+
+def _schedule(prepared: Prepared, hardware: Hardware, work: Workspace) -> Compilation:
+    problem, layers = prepared.problem, len(prepared.layers)
+    most_solutions = len(problem.kernels) + 2 * problem.kernel_of.size
+    memo = Memo(_solutions(most_solutions.bit_length()), np.empty(len(problem.kernels) + 1, np.int64), np.empty((layers, 2), CHOICE))
+    choices, mappings, rows = np.empty(layers, CHOICE), np.empty(layers, MAPPING), np.zeros(layers, LAYER)
+    plan, cycles = schedule_layers(machine_of(hardware), problem, memo, work, choices, mappings, rows)
+    if cycles > MOST_CYCLES:
+        raise InfeasibleError(f"the model would take {cycles:.3g} cycles and the limit is {MOST_CYCLES:.3g}; use faster hardware")
+    return Compilation(hardware, prepared, plan, choices, mappings, rows)
+
+
+@lru_cache(maxsize=32)
+def _solutions(size_in_bits: int) -> np.ndarray:
+    return np.empty(1 << size_in_bits, SOLUTION)
+
+
+def _why_infeasible(prepared: Prepared, hardware: Hardware) -> str:
+    def attempt(sram_kib: int) -> Compilation:
+        return _schedule(prepared, hardware.replace(sram_kib=sram_kib), _shared_workspace(hardware.cores))
+
+    too_small, enough = hardware.sram_kib, hardware.sram_kib
+    while enough < KEYS["sram_kib"].high and attempt(enough).plan_number == NONE:
+        too_small, enough = enough, min(2 * enough, int(KEYS["sram_kib"].high))
+    while enough - too_small > 1:
+        middle = (too_small + enough) // 2
+        too_small, enough = (middle, enough) if attempt(middle).plan_number == NONE else (too_small, middle)
+    fullest = prepared.layers[int(attempt(enough).mappings["footprint_bytes"].argmax())]
+    return f"the smallest tile of {fullest.name} does not fit in {hardware.sram_kib} KiB of SRAM; sram_kib must be at least {enough}"

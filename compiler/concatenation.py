@@ -1,0 +1,55 @@
+"""Concatenation: a part that can live inside the result is never copied; the others are moved."""
+
+from collections import Counter
+from dataclasses import replace
+
+from compiler.graph import Graph, Group, Inset, Node
+from compiler.views import covers, sliced
+from compiler.workload import Kind, Role, View
+
+
+def place_concatenations(graph: Graph, in_place: bool) -> Graph:
+    """Each concatenation keeps only the inputs that it must copy, and has an output slice for each.
+
+    One with nothing to copy has no inputs. It stays in the graph to mark when its result is whole.
+    """
+    _, writers = graph.accesses()
+    insets: dict[int, Inset] = {}
+    groups: list[Group] = []
+    for index, group in enumerate(graph.groups):
+        op, origin = group[0]
+        if op.kind is not Kind.CONCAT:
+            groups.append(group)
+            continue
+        (result,) = op.outputs
+        parts = [part for part in op.inputs if part.elements]
+        uses = Counter(part.buffer for part in parts)
+        # An input, such as a cache, may be laid out with room for what the model appends to it.
+        appends = any(graph.buffers[part.buffer].role is Role.ACTIVATION for part in parts)
+        can_hold_parts = in_place and appends and writers[result.buffer] == [index]
+        can_hold_parts &= graph.buffers[result.buffer].role is Role.ACTIVATION
+        copied: list[tuple[View, View]] = []
+        axis, start = op.attrs["axis"] % len(result.shape), 0
+        for part in parts:
+            place = sliced(result, axis, start, part.shape[axis])
+            start += part.shape[axis]
+            buffer = graph.buffers[part.buffer]
+            if (
+                can_hold_parts
+                and covers(part, buffer)
+                and buffer.role is not Role.WEIGHT
+                and buffer.element_bytes == graph.buffers[result.buffer].element_bytes
+                and uses[part.buffer] == 1
+                and part.buffer not in insets
+                and max(writers[part.buffer], default=-1) < index
+            ):
+                insets[part.buffer] = Inset(part, place)
+            else:
+                copied.append((part, place))
+        inputs, outputs = zip(*copied, strict=True) if copied else ((), (result,))
+        groups.append((Node(replace(op, inputs=tuple(inputs), outputs=tuple(outputs)), origin),))
+    return replace(graph, groups=tuple(groups), insets=insets)
+
+
+def is_free_concatenation(group: Group) -> bool:
+    return group[0].op.kind is Kind.CONCAT and not group[0].op.inputs

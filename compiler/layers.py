@@ -1,0 +1,241 @@
+"""Turns each group of fused ops into a layer: a kernel's loop nest and its operands."""
+
+import math
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from compiler import kernel as k
+from compiler.attention_fusion import is_attention, score_work
+from compiler.geometry import geometry_of, is_tiled_by_channel, matmul_axes
+from compiler.graph import Graph, Group
+from compiler.views import covers, moving_axes, run_elements
+from compiler.workload import Kind, Op, Role, View, Work
+from simulator.hardware import DTYPE_BYTES, Hardware
+
+SWITCHES = ("dtype", "halo_reads", "vector_depthwise", "pack_thin_layers")
+
+
+class Operand(NamedTuple):
+    part: int
+    view: View
+    element_bytes: int
+    size_bytes: int  # What the kernel needs of it, read or written once.
+    part_bytes: float  # Its share of `dram_bytes` of its part.
+    run_bytes: float
+    whole: bool  # The kernel touches every element of the buffer.
+    indexed: bool = False  # Which elements it touches depends on data.
+
+
+@dataclass(frozen=True)
+class Layer:
+    group: Group
+    operands: tuple[Operand, ...]
+    fields: dict[str, Any]  # Of its KERNEL record, but for those that depend on what is resident.
+
+    @property
+    def name(self) -> str:
+        return self.group[0].op.module or self.group[0].op.name
+
+    @property
+    def macs(self) -> int:
+        return sum(op.macs for op, _ in self.group)
+
+    def kernel(self, resident: Container[int] = ()) -> np.ndarray:
+        """The record, given the positions in `operands` of those that lie in SRAM."""
+        record = np.zeros(1, k.KERNEL)
+        for name, value in self.fields.items():
+            record[name] = value
+        for position, operand in enumerate(self.operands):
+            if position not in resident:
+                record["dram_bytes"][0, operand.part] += operand.part_bytes
+                if self.fields["kind"] == k.STREAM and operand.part == k.WEIGHT:
+                    record["expanded_bytes"] += operand.element_bytes
+        return record
+
+
+def layers_of(graph: Graph, hardware: Hardware) -> list[Layer]:
+    """Of the hardware, only the SWITCHES count."""
+    readers, _ = graph.accesses()
+    layers = []
+    for index, group in enumerate(graph.groups):
+        passed = {view.buffer for op, _ in group for view in op.outputs}
+        stays_inside = {
+            buffer
+            for buffer in passed
+            if set(readers[buffer]) == {index}
+            and graph.buffers[buffer].role is Role.ACTIVATION
+            and not (graph.buffers[buffer].is_output or buffer in graph.insets)
+        }
+        layers.append(_LayerBuilder(graph, hardware, group, stays_inside).build())
+    return layers
+
+
+class _LayerBuilder:
+    def __init__(self, graph: Graph, hardware: Hardware, group: Group, stays_inside: set[int]) -> None:
+        self.graph, self.hardware, self.group = graph, hardware, group
+        self.ops = [op for op, _ in group]
+        self.results = [view for op in self.ops for view in op.outputs if view.buffer not in stays_inside]
+        self.operands: list[Operand] = []
+        self.fields: dict[str, Any] = dict.fromkeys(("size", "input_size", "window", "stride", "dilation"), 1)
+        self.fields |= {"value_bytes": DTYPE_BYTES[hardware.dtype], "reads_halos": True, "row_elements": 1}
+        self.layout = [k.PACKED] * k.OPERAND_PARTS
+
+    def build(self) -> Layer:
+        if is_attention(self.group):
+            self._attention()
+        elif is_tiled_by_channel(self.ops[0]):
+            self._matrix()
+        else:
+            self._stream()
+        element_bytes, run_bytes = [1.0] * k.OPERAND_PARTS, [1.0] * k.OPERAND_PARTS
+        for part in {operand.part for operand in self.operands}:
+            members = [operand for operand in self.operands if operand.part == part]
+            element_bytes[part] = max(operand.part_bytes for operand in members)
+            run_bytes[part] = sum(op.size_bytes for op in members) / sum(op.size_bytes / op.run_bytes for op in members)
+        self.fields |= {"element_bytes": element_bytes, "longest_run_bytes": run_bytes, "layout": self.layout}
+        return Layer(self.group, tuple(self.operands), self.fields)
+
+    def _matrix(self) -> None:
+        anchor = self.ops[0]
+        geometry = geometry_of(anchor)
+        sides = geometry.height, geometry.width
+        self.fields |= {"kind": k.MATRIX, "size": geometry.size, "input_size": [side.inputs for side in sides]}
+        for name in ("window", "stride", "dilation", "padding"):
+            self.fields[name] = [getattr(side, name) for side in sides]
+        depthwise = anchor.kind is Kind.CONV and anchor.inputs[1].shape[1] == 1 and geometry.groups > 1
+        self.fields["may_use_array"] = anchor.kind is not Kind.POOL
+        self.fields["may_use_vector"] = anchor.kind is Kind.POOL or (depthwise and self.hardware.vector_depthwise)
+        self.fields["packs"] = anchor.kind is not Kind.MATMUL and self.hardware.pack_thin_layers
+        self.fields["reads_halos"] = anchor.kind is not Kind.CONV or self.hardware.halo_reads
+
+        if anchor.kind is Kind.MATMUL:
+            self._matmul_operands(anchor)
+        else:
+            self._image_operands(anchor)
+        for side in self._sides_of(self.ops[1:]):
+            self._add(k.PER_CHANNEL if side.distinct_elements < side.elements else k.SIDE, side)
+        for result in self.results:
+            self._add(k.OUTPUT, result)
+        own_ops = (anchor.kind is not Kind.POOL and len(anchor.inputs) > 2) + (anchor.attrs.get("alpha", 1) != 1)
+        self._set_work([Work(own_ops * anchor.outputs[0].elements), *(op.work for op in self.ops[1:])], anchor.outputs[0].elements)
+
+    def _matmul_operands(self, op: Op) -> None:
+        a, b, *addend = op.inputs
+        for part, view in ((k.INPUT, a), (k.WEIGHT, b)):
+            self._add(part, view)
+            self.layout[part] = k.PACKED if self._is_constant(view) else _matrix_layout(view)
+        self.layout[k.SIDE] = self.layout[k.OUTPUT] = _matrix_layout(op.outputs[0])
+        for view in addend:
+            by_row = any(view.strides[axis] and view.shape[axis] > 1 for axis in matmul_axes(op).rows)
+            self._add(k.SIDE if by_row else k.PER_CHANNEL, view)
+
+    def _image_operands(self, op: Op) -> None:
+        image = op.inputs[0]
+        if op.kind is Kind.CONV_WEIGHT_GRAD:
+            windows, plain = op.inputs[::-1] if op.attrs.get("transposed") else op.inputs
+            self._add(k.INPUT, windows, run=windows.shape[1], whole=False)
+            self._add(k.WEIGHT, plain)
+            self.layout[k.INPUT], self.layout[k.WEIGHT] = k.COLUMN_MAJOR, k.ROW_MAJOR
+            return
+        geometry = geometry_of(op)
+        skips_columns = geometry.width.stride > geometry.width.window
+        run = image.shape[1] * geometry.width.window if skips_columns else image.elements
+        if image.distinct_elements < self.graph.buffers[image.buffer].elements:  # Some of the channels, most likely.
+            run = min(run, image.shape[1])
+        reads_all = not op.attrs.get("transposed") and all(step == 1 for step in (*op.attrs["stride"], *op.attrs.get("dilation", ())))
+        self._add(k.INPUT, image, run=run, whole=reads_all)
+        for part, view in zip((k.WEIGHT, k.PER_CHANNEL), op.inputs[1:], strict=False):
+            self._add(part, view, run=view.elements)
+        self.layout[k.INPUT] = self.layout[k.SIDE] = self.layout[k.OUTPUT] = k.CHANNELS_LAST
+
+    def _attention(self) -> None:
+        first, last = self.ops[0], self.ops[-1]
+        if first.kind is Kind.ATTENTION:
+            query, key, value, *masks = first.inputs
+            groups, keys = math.prod(key.shape[:2]), key.shape[2]
+            works = [score_work(first)]
+            scores = 1
+        else:
+            query, key, *masks = first.inputs
+            value, keys = last.inputs[1], key.shape[-1]
+            groups, scores = math.prod(query.shape[:-2]), first.outputs[0].elements
+            works = [Work(len(masks) * scores), *(op.work for op in self.ops[1:-1])]
+            masks += self._sides_of(self.ops[1:-1], written={first.outputs[0].buffer})
+        key_size, value_size = query.shape[-1], value.shape[-1]
+        queries = query.elements // (groups * key_size)
+        self.fields |= {"kind": k.ATTENTION, "size": (groups, 1, 1, queries, value_size, keys), "row_elements": key_size}
+        self._add(k.INPUT, query, per_element=key_size)
+        self._add(k.WEIGHT, key, per_element=key_size)
+        self._add(k.WEIGHT, value, per_element=value_size)
+        for mask in masks:
+            self._add(k.SIDE if _varies_within(mask, queries * keys, keys) else k.PER_CHANNEL, mask)
+        self._add(k.OUTPUT, last.outputs[0], per_element=value_size)
+        self._set_work(works, scores)
+
+    def _stream(self) -> None:
+        anchor = self.ops[0]
+        touched = dict(zip((*anchor.inputs, *anchor.outputs), anchor.attrs.get("touched", ()), strict=False))
+        inputs = self._sides_of(self.ops, written=set())
+        sizes = {view: touched[view][0] if touched.get(view) else view.distinct_elements for view in (*inputs, *self.results)}
+        pointwise = anchor.kind in (Kind.ELEMENTWISE, Kind.ROWWISE)
+        elements = max(1, anchor.outputs[0].elements if pointwise else max(sizes.values(), default=1))
+        self.fields |= {"kind": k.HOST_TRIP if anchor.kind is Kind.HOST else k.STREAM, "size": (1, 1, 1, elements, 1, 1)}
+        self.fields |= {"may_use_vector": True, "input_size": (1, elements)}
+        for op in self.ops:
+            if op.kind is Kind.ROWWISE:
+                self.fields["row_elements"] = math.prod(op.outputs[0].shape[axis] for axis in op.attrs["axes"])
+        for part, views in ((k.INPUT, inputs), (k.OUTPUT, self.results)):
+            for view in views:
+                held = pointwise and part == k.INPUT and sizes[view] < view.elements
+                share = sizes[view] if held else sizes[view] / elements
+                self._add(k.WEIGHT if held else part, view, per_element=share, touched=touched.get(view))
+        # Data that is only moved still passes through the lanes.
+        moved = sum(sizes[view] for view in self.results) if not any(anchor.work) and anchor.kind is not Kind.HOST else 0
+        self._set_work([Work(moved), *(op.work for op in self.ops)], elements)
+
+    def _sides_of(self, ops: Iterable[Op], written: set[int] | None = None) -> list[View]:
+        """The distinct inputs of `ops` that come from outside the kernel."""
+        written = {view.buffer for view in self.ops[0].outputs} if written is None else written
+        sides: dict[View, None] = {}
+        for op in ops:
+            sides |= dict.fromkeys(view for view in op.inputs if view.buffer not in written)
+            written |= {view.buffer for view in op.outputs}
+        return list(sides)
+
+    def _add(
+        self, part: int, view: View, *, per_element: float = 1, run: int = 0, whole: bool = True, touched: list[int] | None = None
+    ) -> None:
+        buffer = self.graph.buffers[view.buffer]
+        width = buffer.element_bytes or self.fields["value_bytes"]
+        elements, run = touched or (view.distinct_elements, run or run_elements(view))
+        if self._is_constant(view) and not touched and part != k.INPUT:
+            run = elements
+        if elements:
+            whole &= not touched and (covers(view, buffer) or run_elements(view) == buffer.elements)
+            self.operands.append(Operand(part, view, width, elements * width, per_element * width, max(run, 1) * width, whole, bool(touched)))
+
+    def _set_work(self, works: list[Work], elements: int) -> None:
+        self.fields["simple_ops"] = sum(work.simple for work in works) / elements
+        self.fields["special_ops"] = sum(work.special for work in works) / elements
+
+    def _is_constant(self, view: View) -> bool:
+        return self.graph.buffers[view.buffer].role is Role.WEIGHT
+
+
+def _matrix_layout(view: View) -> int:
+    innermost = moving_axes(view)[:1]
+    by_column = view.shape[-1] > 1 and innermost and innermost[0][0] != abs(view.strides[-1])
+    return k.COLUMN_MAJOR if by_column else k.ROW_MAJOR
+
+
+def _varies_within(mask: View, group_scores: int, keys: int) -> bool:
+    """Whether a view in the row-major order of the scores differs between the queries of one group."""
+    inner = 1
+    for size, stride in zip(reversed(mask.shape), reversed(mask.strides), strict=True):
+        if size > 1 and stride and keys <= inner < group_scores:
+            return True
+        inner *= size
+    return False

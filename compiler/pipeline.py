@@ -1,0 +1,50 @@
+"""From a workload and a hardware to a report."""
+
+import os
+
+from compiler.compilation import compile_workload
+from compiler.preparation import prepare
+from compiler.warm_up import warm_up
+from compiler.workload import Workload
+from simulator.area import area_by_unit_mm2
+from simulator.energy import UNITS, energy_by_unit_j
+from simulator.errors import InputError
+from simulator.hardware import Hardware
+from simulator.report import Report
+
+__all__ = ["latency_floor_s", "simulate", "warm_up"]
+
+
+def simulate(workload: Workload, hardware: Hardware | str | os.PathLike[str] = "edge", *, strict: bool = False) -> Report:
+    """Compiles the workload for the hardware and simulates it. With `strict`, a host op is an error."""
+    if not isinstance(workload, Workload):
+        raise InputError(f"simulate takes a Workload, not a {type(workload).__name__}; make one with dse.capture(model, *inputs)")
+    if not isinstance(hardware, Hardware):
+        hardware = Hardware.load(hardware)
+    if strict and workload.host_ops:
+        raise InputError(f"no cost model for {', '.join(dict.fromkeys(workload.host_ops))}; register one, or run without strict")
+    warm_up()
+    compilation = compile_workload(workload, hardware)
+    rows, areas_mm2 = compilation.rows, area_by_unit_mm2(hardware)
+    energies_j = energy_by_unit_j(hardware, sum(areas_mm2.values()), rows)
+    rows["energy_j"] = energies_j.sum(axis=0)
+    rows.flags.writeable = False
+    return Report(
+        hardware=hardware,
+        cycles=int(rows["cycles"].sum()),
+        macs=workload.macs,
+        dram_bytes=int(rows["dram_bytes"].sum()),
+        energy_by_unit_j=dict(zip(UNITS, energies_j.sum(axis=1).tolist(), strict=True)),
+        area_by_unit_mm2=areas_mm2,
+        host_ops=list(compilation.prepared.host_ops),
+        notes=list(workload.notes),
+        layer_rows=rows,
+        describe_layers=compilation.describe_layers,
+    )
+
+
+def latency_floor_s(workload: Workload, hardware: Hardware) -> float:
+    """A roofline: `simulate` never gives less. It takes microseconds."""
+    from compiler.roofline import least_cycles
+
+    return least_cycles(prepare(workload, hardware), hardware) / (hardware.clock_mhz * 1e6)

@@ -1,0 +1,102 @@
+"""All of compiling that does not depend on the sizes and speeds of the hardware, done once for a workload."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler import fusion, layers
+from compiler.graph import Graph
+from compiler.kernel import HOST_TRIP, KERNEL
+from compiler.layers import Layer
+from compiler.residency import Plan, candidates, plan_ladder, stripe_bytes
+from compiler.schedule import FACTS, NONE, Problem
+from compiler.workload import Role, Workload
+from simulator.errors import InputError
+from simulator.hardware import DTYPE_BYTES, Hardware
+
+# Counters have 63 bits, and a layer on a tiny SRAM can move several bytes for each multiply-accumulate.
+MOST_MACS = 1 << 56
+MOST_TENSOR_ELEMENTS = 1 << 44
+
+_DEPENDS_ON = (*fusion.SWITCHES, *layers.SWITCHES, "keep_activations", "prefetch_weights", "cores")
+
+
+@dataclass(frozen=True)
+class Prepared:
+    graph: Graph
+    layers: list[Layer]
+    plans: list[Plan]
+    prefetchable: list[tuple[int, ...]]  # For each layer, positions among its operands.
+    problem: Problem
+    host_ops: list[str]
+
+
+def prepare(workload: Workload, hardware: Hardware) -> Prepared:
+    key = tuple([getattr(hardware, name) for name in _DEPENDS_ON])
+    known = workload.compiler_cache
+    if key not in known:
+        known[key] = _prepare(workload, hardware)
+    return known[key]
+
+
+def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
+    _check_sizes(workload)
+    graph = fusion.fuse(workload, hardware)
+    all_layers = layers.layers_of(graph, hardware)
+    tensors = candidates(graph, all_layers, DTYPE_BYTES[hardware.dtype], hardware.cores) if hardware.keep_activations else []
+    plans = plan_ladder(tensors, len(all_layers))
+    _, writers = graph.accesses()
+    not_prefetched = {*writers, *(tensor.buffer for tensor in tensors)}
+    prefetchable = [
+        _prefetchable(graph, layer, not_prefetched) if index > 0 and hardware.prefetch_weights else ()
+        for index, layer in enumerate(all_layers)
+    ]
+    facts = np.zeros(len(all_layers), FACTS)
+    for index, layer in enumerate(all_layers):
+        weights = [layer.operands[position] for position in prefetchable[index]]
+        facts[index] = (
+            layer.macs,
+            sum(operand.size_bytes for operand in layer.operands),
+            sum(operand.size_bytes for operand in weights),
+            sum(stripe_bytes(op.size_bytes // op.element_bytes, op.element_bytes, hardware.cores) for op in weights),
+        )
+    kernels, kernel_of = _distinct_kernels(graph, all_layers, plans, prefetchable)
+    stacks, carried = np.array([plan.stack_bytes for plan in plans]), np.array([plan.carried_bytes for plan in plans])
+    return Prepared(graph, all_layers, plans, prefetchable, Problem(kernels, kernel_of, stacks, carried, facts), workload.host_ops)
+
+
+def _check_sizes(workload: Workload) -> None:
+    if workload.macs > MOST_MACS:
+        raise InputError(f"the model has {workload.macs:.3g} MACs and the limit is {MOST_MACS:.3g}; use a smaller input")
+    for op in workload.ops:
+        if (elements := max((view.elements for view in (*op.inputs, *op.outputs)), default=0)) > MOST_TENSOR_ELEMENTS:
+            raise InputError(
+                f"{op.label} has a tensor of {elements:.3g} elements and the limit is {MOST_TENSOR_ELEMENTS:.3g}; use a smaller input"
+            )
+
+
+def _prefetchable(graph: Graph, layer: Layer, excluded: set[int]) -> tuple[int, ...]:
+    return tuple(
+        position
+        for position, operand in enumerate(layer.operands)
+        if graph.buffers[operand.view.buffer].role is Role.WEIGHT
+        and not (operand.indexed or operand.view.buffer in excluded or layer.fields["kind"] == HOST_TRIP)
+    )
+
+
+def _distinct_kernels(
+    graph: Graph, all_layers: list[Layer], plans: list[Plan], prefetchable: list[tuple[int, ...]]
+) -> tuple[np.ndarray, np.ndarray]:
+    numbers: dict[bytes, int] = {}
+    kernel_of = np.full((len(plans), len(all_layers), 2), NONE, np.int64)
+    for index, layer in enumerate(all_layers):
+        roots = [graph.root(operand.view.buffer) for operand in layer.operands]
+        by_residents: dict[tuple[int, ...], list[int]] = {}
+        for number, plan in enumerate(plans):
+            resident = tuple([position for position, root in enumerate(roots) if plan.holds(root, index)])
+            if resident not in by_residents:
+                variants = (resident, resident + prefetchable[index]) if prefetchable[index] else (resident,)
+                found = [numbers.setdefault(layer.kernel(variant).tobytes(), len(numbers)) for variant in variants]
+                by_residents[resident] = [*found, NONE][:2]
+            kernel_of[number, index] = by_residents[resident]
+    return np.frombuffer(bytearray(b"".join(numbers)), KERNEL), kernel_of

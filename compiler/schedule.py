@@ -1,0 +1,146 @@
+"""Chooses a residency plan, which weights to prefetch, and a mapping for every layer.
+
+Plans are tried from the largest pool down. Each is first costed as if its tiles had the whole SRAM: no smaller pool
+can beat that, so the search stops once it is no better than the best so far. Equal layers are mapped once.
+"""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from compiler.mapper import map_kernel
+from compiler.mapping import TRAFFIC_WEIGHT
+from compiler.workspace import Workspace
+from simulator.dram import cycles_with_background, dram_cycles
+from simulator.jit import Record, inlined, internal
+
+NONE = -1
+CLOSE_ENOUGH = 1.002
+
+# What is known of a layer before any choice is made.
+FACTS = np.dtype(
+    [
+        ("macs", "i8"),
+        ("operand_bytes", "i8"),
+        ("prefetch_bytes", "i8"),  # Of its weights that could be loaded a layer early.
+        ("prefetch_stripe_bytes", "i8"),  # The same on one core.
+    ]
+)
+CHOICE = np.dtype([("solution", "i8"), ("prefetched", "i8")])
+
+
+class Problem(NamedTuple):
+    kernels: np.ndarray  # Every distinct kernel, for every set of resident operands that occurs.
+    kernel_of: np.ndarray  # [plan, layer, prefetched]; NONE where there is nothing to prefetch.
+    stack_bytes: np.ndarray  # [plan, layer, end]
+    carried_bytes: np.ndarray  # [plan, layer]
+    facts: np.ndarray
+
+
+class Memo(NamedTuple):
+    solutions: np.ndarray
+    latest: np.ndarray  # For each kernel, the head of its chain of solutions; and last, how many there are in all.
+    routes: np.ndarray  # [layer, next is prefetched]: the best CHOICE for the layer, given that.
+
+
+@internal
+def choose_plan(machine: Record, problem: Problem, memo: Memo, work: Workspace, choices: np.ndarray) -> int:
+    """Fills `choices`, and gives the plan, or NONE where some layer fits under none."""
+    for index in range(len(memo.latest)):
+        memo.latest[index] = NONE
+    memo.latest[len(memo.latest) - 1] = 0
+    best_plan, best_cost = NONE, np.inf
+    for plan in range(len(problem.kernel_of) - 1, -1, -1):
+        if not _fits(machine, problem.stack_bytes[plan]):
+            continue
+        least_cost = _route(machine, problem, memo, work, plan, np.bool_(True))
+        if least_cost * CLOSE_ENOUGH >= best_cost:
+            break
+        cost = _route(machine, problem, memo, work, plan, np.bool_(False))
+        if cost < best_cost:
+            best_plan, best_cost, prefetched = plan, cost, 0
+            for layer in range(len(choices) - 1, -1, -1):
+                choices[layer] = memo.routes[layer, prefetched]
+                prefetched = choices[layer].prefetched
+        if least_cost * CLOSE_ENOUGH >= best_cost:
+            break
+    return best_plan
+
+
+@inlined
+def stack_height(problem: Problem, plan: int, layer: int, end: int, prefetched: int, next_prefetched: int) -> int:
+    """Prefetched weights lie on top of a stack, at the two ends in turn, in their own layer and the one before."""
+    stacks = problem.stack_bytes[plan]
+    owner = layer if layer % 2 == end else layer + 1
+    if prefetched if owner == layer else next_prefetched:
+        return max(stacks[owner - 1, end], stacks[owner, end]) + problem.facts[owner].prefetch_stripe_bytes
+    return stacks[layer, end]
+
+
+@inlined
+def reserved_bytes(problem: Problem, plan: int, layer: int, prefetched: int, next_prefetched: int) -> int:
+    bottom = stack_height(problem, plan, layer, 0, prefetched, next_prefetched)
+    return bottom + stack_height(problem, plan, layer, 1, prefetched, next_prefetched)
+
+
+@inlined
+def prefetch_cycles(machine: Record, facts: Record) -> float:
+    return dram_cycles(machine, float(facts.prefetch_bytes), float(facts.prefetch_bytes))
+
+
+@inlined
+def _fits(machine: Record, stacks: np.ndarray) -> bool:
+    tallest = 0
+    for layer in range(len(stacks)):
+        tallest = max(tallest, stacks[layer, 0] + stacks[layer, 1])
+    return tallest <= machine.resident_limit_bytes
+
+
+@internal
+def _route(machine: Record, problem: Problem, memo: Memo, work: Workspace, plan: int, relaxed: bool) -> float:
+    """The least cost of a plan, over which layers are prefetched: a shortest path with two states a layer."""
+    layers = len(problem.facts)
+    costs = (0.0, np.inf)
+    for layer in range(layers):
+        streamed_cost = prefetched_cost = np.inf
+        can_prefetch = layer + 1 < layers and problem.kernel_of[plan, layer + 1, 1] != NONE
+        for next_prefetched in range(2 if can_prefetch else 1):
+            best = np.inf
+            for prefetched in range(2):
+                # Plan 0 keeps nothing, so it leaves the most room for prefetching.
+                reserved = reserved_bytes(problem, 0 if relaxed else plan, layer, prefetched, next_prefetched)
+                if costs[prefetched] >= best or reserved > machine.resident_limit_bytes:
+                    continue
+                budget = machine.sram_bytes if relaxed else machine.sram_bytes - reserved
+                solution = _solve(machine, problem.kernels, problem.kernel_of[plan, layer, prefetched], budget, memo, work)
+                outcome = memo.solutions[solution].outcome
+                cycles, bus_cycles = outcome.cycles, outcome.dram_cycles
+                if next_prefetched:
+                    bus_cycles += prefetch_cycles(machine, problem.facts[layer + 1])
+                    cycles = cycles_with_background(machine, cycles, bus_cycles)
+                if costs[prefetched] + cycles + TRAFFIC_WEIGHT * bus_cycles < best:
+                    best = costs[prefetched] + cycles + TRAFFIC_WEIGHT * bus_cycles
+                    memo.routes[layer, next_prefetched].solution = solution
+                    memo.routes[layer, next_prefetched].prefetched = prefetched
+            if next_prefetched:
+                prefetched_cost = best
+            else:
+                streamed_cost = best
+        costs = (streamed_cost, prefetched_cost)
+    return costs[0]
+
+
+@inlined
+def _solve(machine: Record, kernels: np.ndarray, kernel: int, budget_bytes: int, memo: Memo, work: Workspace) -> int:
+    """The best mapping under one budget is also the best under any smaller one that it fits."""
+    index = memo.latest[kernel]
+    while index != NONE:
+        known = memo.solutions[index]
+        if known.mapping.footprint_bytes <= budget_bytes <= known.budget_bytes:
+            return index
+        index = known.next
+    index = memo.latest[len(memo.latest) - 1]
+    memo.latest[len(memo.latest) - 1] += 1
+    map_kernel(machine, kernels[kernel], budget_bytes, work, memo.solutions[index])
+    memo.solutions[index].next, memo.latest[kernel] = memo.latest[kernel], index
+    return index

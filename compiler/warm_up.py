@@ -1,0 +1,35 @@
+"""Compiles the hot path once after install, and loads it from the cache ever after."""
+
+import contextlib
+import sys
+from functools import cache
+from pathlib import Path
+
+from compiler.compilation import compile_workload
+from compiler.workload import Buffer, Kind, Op, Role, Work, Workload, dense_view
+from simulator.hardware import Hardware
+from simulator.jit import code_cache_folder
+
+
+@cache
+def warm_up() -> None:
+    """Processes that start together wait for the first, so the compiling happens once."""
+    folder = code_cache_folder(Path(__file__).parent)
+    ready = folder and folder / "ready"
+    if ready and ready.exists():
+        _run_a_tiny_model()
+        return
+    from filelock import FileLock
+
+    with FileLock(folder / "lock") if folder else contextlib.nullcontext():
+        if not (ready and ready.exists()):
+            once = "this happens once" if folder else "set DSE_CACHE_DIR to a writable folder to keep it"
+            print(f"dse: compiling the simulator, which takes about 20 s; {once}", file=sys.stderr, flush=True)
+        _run_a_tiny_model()
+        if ready:
+            ready.touch()
+
+
+def _run_a_tiny_model() -> None:
+    relu = Op("relu", Kind.ELEMENTWISE, (dense_view(0, (1,)),), (dense_view(1, (1,)),), work=Work(1))
+    compile_workload(Workload((Buffer(1, Role.INPUT), Buffer(1, Role.ACTIVATION, is_output=True)), (relu,)), Hardware())

@@ -1,0 +1,50 @@
+"""The arrays that compiled code works in. Pages that are never touched take no memory."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from compiler.cuts import CUT, MOST_CUTS
+from compiler.kernel import AXIS_COUNT, PART_COUNT
+from compiler.mapping import MAPPING
+from compiler.shortlist import SEARCH
+from compiler.walk import LOOP, MOST_WALKED_STEPS, TILE
+from simulator.engine import OUTCOME, SPAN, UNIT, unit_count
+from simulator.program import COMMAND
+
+MOST_COMMANDS_A_TILE = 9
+SHORTLIST_LENGTH = 4
+SHORTLIST_MARGIN = 1.05
+
+
+class Workspace(NamedTuple):
+    search: np.ndarray
+    cuts: np.ndarray  # For positions, channels and depth.
+    shortlist: np.ndarray
+    loops: np.ndarray
+    part_addresses: np.ndarray
+    tiles: np.ndarray
+    commands: np.ndarray
+    spans: np.ndarray
+    units: np.ndarray
+    outcome: np.ndarray
+
+
+def new_workspace(
+    cores: int, steps: int = MOST_WALKED_STEPS, shortlist_length: int = SHORTLIST_LENGTH, margin: float = SHORTLIST_MARGIN
+) -> Workspace:
+    search = np.zeros(1, SEARCH)
+    search["margin"] = margin
+    commands = steps * cores * MOST_COMMANDS_A_TILE
+    return Workspace(
+        search=search,
+        cuts=np.zeros((3, MOST_CUTS), CUT),
+        shortlist=np.zeros(shortlist_length + 1, MAPPING),
+        loops=np.zeros(AXIS_COUNT, LOOP),
+        part_addresses=np.zeros(PART_COUNT, np.int64),
+        tiles=np.empty(steps * cores, TILE),
+        commands=np.empty(commands, COMMAND),
+        spans=np.empty(commands, SPAN),
+        units=np.zeros(unit_count(cores), UNIT),
+        outcome=np.zeros(1, OUTCOME),
+    )

@@ -1,0 +1,69 @@
+"""`Hardware` as compiled code reads it: one record, with every time in cycles."""
+
+import numpy as np
+
+from simulator.hardware import DATAFLOWS, Hardware
+from simulator.jit import Record, inlined
+
+MACHINE = np.dtype(
+    [
+        ("rows", "i8"),
+        ("cols", "i8"),
+        ("arrays", "i8"),
+        ("cores", "i8"),
+        ("lanes", "i8"),
+        ("dataflow", "i8"),  # An index into DATAFLOWS.
+        ("sram_bytes", "i8"),
+        ("resident_limit_bytes", "i8"),
+        ("buffer_depth", "i8"),  # 2 with double buffering, else 1.
+        ("array_slowdown", "f8"),
+        ("simple_op_cycles", "f8"),
+        ("special_op_cycles", "f8"),
+        ("launch_cycles", "f8"),
+        ("dram_cycles_per_byte", "f8"),
+        ("dram_latency_cycles", "f8"),
+        ("burst_bytes", "f8"),
+        ("run_gap_bytes", "f8"),
+        ("host_cycles_per_byte", "f8"),
+        ("host_latency_cycles", "f8"),
+        ("overlap_weight_load", "?"),
+        ("overlap_drain", "?"),
+    ],
+    align=True,
+)
+
+
+def machine_of(hardware: Hardware) -> Record:
+    cycles_per_ns = hardware.clock_mhz / 1000
+    sram_bytes = hardware.sram_kib * 1024
+    dram_cycles_per_byte = cycles_per_ns / (hardware.dram_gb_s * hardware.dram_efficiency)
+    fields = {
+        "rows": hardware.array_rows,
+        "cols": hardware.array_cols,
+        "arrays": hardware.arrays_per_core,
+        "cores": hardware.cores,
+        "lanes": hardware.vector_lanes,
+        "dataflow": DATAFLOWS.index(hardware.dataflow),
+        "sram_bytes": sram_bytes,
+        "resident_limit_bytes": int(sram_bytes * hardware.resident_share),
+        "buffer_depth": 2 if hardware.double_buffer else 1,
+        "array_slowdown": 1 / hardware.array_efficiency,
+        "simple_op_cycles": 1 / hardware.vector_efficiency,
+        "special_op_cycles": hardware.special_op_cycles / hardware.vector_efficiency,
+        "launch_cycles": hardware.launch_ns * cycles_per_ns,
+        "dram_cycles_per_byte": dram_cycles_per_byte,
+        "dram_latency_cycles": hardware.dram_latency_ns * cycles_per_ns,
+        "burst_bytes": hardware.dram_burst_bytes,
+        "run_gap_bytes": hardware.dram_run_gap_bytes,
+        "host_cycles_per_byte": max(cycles_per_ns / hardware.host_gb_s, dram_cycles_per_byte),
+        "host_latency_cycles": hardware.host_latency_ns * cycles_per_ns,
+        "overlap_weight_load": hardware.overlap_weight_load,
+        "overlap_drain": hardware.overlap_drain,
+    }
+    return np.array([tuple(fields[name] for name in MACHINE.names or ())], MACHINE)[0]
+
+
+@inlined
+def ceil_div(amount: int, size: int) -> int:
+    # Unsigned, which spares the sign fix-ups of Python's floor division.
+    return np.int64(np.uint64(amount + size - 1) // np.uint64(size))  # type: ignore[return-value]
