@@ -59,6 +59,8 @@ class Builder:
     ) -> None:
         if len(self.ops) >= MAX_NODES:
             raise InputError(f"with its loops unrolled, the model is past the limit of {MAX_NODES:,} ops")
+        if not all(view.elements for view in inputs):  # As a product over no elements, which leaves only its bias.
+            kind, inputs, attrs = Kind.VECTOR, [view for view in inputs if view.elements], {}
         self.ops.append(Op(self.step.op, kind, tuple(inputs), tuple(outputs), self.step.module, work, attrs))
 
     def copy(self, view: View) -> View:

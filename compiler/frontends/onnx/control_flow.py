@@ -54,22 +54,23 @@ def _loop(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
     (most_trips,) = step.integers(0) or [_ENDLESS]
     has_condition = step.input(1) is not None
     condition = step.inputs[1] if has_condition else constant(np.array(True))
+    previous = None
     scanned: list[list[Tensor]] = [[] for _ in body.output[1 + len(carried) :]]
-    if not has_condition and most_trips < _ENDLESS:
-        _check_length(body, most_trips)
     for trip in range(most_trips):
-        if not has_condition or condition.value is None:
-            if most_trips >= _ENDLESS:
-                raise InputError(
-                    "its number of trips depends on the data and has no bound; export the model with a fixed count, "
-                    "or give it as PyTorch code"
-                )
-            if has_condition:
-                _check_length(body, most_trips)
-                tracer.notes.add("A loop that may end early is taken at its greatest number of trips", step.label)
-                tracer.host_reads.append(condition)
-        elif not condition.value.all():
+        is_known = has_condition and condition.value is not None
+        if is_known and not condition.value.all():
             break
+        if not is_known and most_trips >= _ENDLESS:
+            raise InputError(
+                "its number of trips depends on the data and has no bound; export the model with a fixed count, "
+                "or give it as PyTorch code"
+            )
+        if has_condition and not is_known:
+            tracer.notes.add("A loop that may end early is taken at its greatest number of trips", step.label)
+            tracer.host_reads.append(condition)
+        runs_to_the_end = not is_known or condition is previous
+        _check_length(body, most_trips if runs_to_the_end else trip)
+        previous = condition
         condition, *results = _run_body(tracer, body, [constant(np.array(trip, np.int64)), condition, *carried], scope)
         for collected, result in zip(scanned, results[len(carried) :], strict=True):
             collected.append(result)
@@ -104,8 +105,6 @@ def _scan(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
 
 
 def _run_body(tracer: "Tracer", body: onnx.GraphProto, inputs: list[Any], scope: "Scope") -> list[Any]:
-    tracer.nodes_visited += 1  # So that a body without nodes also meets the limit.
-    _check_length(body, tracer.nodes_visited // max(len(body.node), 1))
     return tracer.run_graph(body, dict(zip((each.name for each in body.input), inputs, strict=True)), scope)
 
 

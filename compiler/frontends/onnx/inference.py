@@ -40,6 +40,8 @@ def infer(schema: defs.OpSchema, node: onnx.NodeProto, step: Step, opsets: Mappi
     for name in _POSITIVE:
         if np.min(step.attrs.get(name, 1), initial=1) < 1:
             raise InputError(f"{name} must be 1 or more, not {step.attrs[name]}")
+    if (shape := _missed_shape(step)) is not None:
+        return [(list(shape), step.inputs[0].dtype)]
     operands = {name: tensor for name, tensor in zip(node.input, step.inputs, strict=True) if name}
     if step.op == "Range":  # Runtimes take a vector of one element for a scalar, and files rely on it.
         operands = {name: _as_scalar(tensor) for name, tensor in operands.items()}
@@ -70,8 +72,8 @@ def _as_scalar(tensor: Tensor) -> Tensor:
     return tensor if tensor.value is None or tensor.elements != 1 else constant(tensor.value.reshape(()))
 
 
-def missed_shape(step: Step) -> Sequence[int] | None:
-    """The output's shape where it is certain, but the onnx package does not infer it."""
+def _missed_shape(step: Step) -> Sequence[int] | None:
+    """The output's shape where it is certain, but the onnx package does not infer it in every opset."""
     match step.op:
         case "GroupNormalization" | "MeanVarianceNormalization":
             return step.inputs[0].shape

@@ -7,7 +7,7 @@ from onnx import TensorProto, defs, helper
 
 from compiler.frontends.onnx.graph import MAX_KNOWN_ELEMENTS, Step, Tensor, present
 from compiler.frontends.onnx.graph_inputs import Dims, dims_of, tensor_type
-from compiler.frontends.onnx.inference import Inferred, evaluate, infer, missed_shape, upper_bound
+from compiler.frontends.onnx.inference import Inferred, evaluate, infer, upper_bound
 from compiler.frontends.onnx.lowering import has_rule
 from compiler.frontends.onnx.rules import matrix, pooling, recurrent
 from compiler.frontends.onnx.rules.vector import RANDOM_OPS
@@ -54,8 +54,6 @@ def _settle(tracer: "Tracer", step: Step, index: int, inferred: Inferred, declar
     dims, dtype = inferred
     first = next(iter(present(step.inputs)), None)
     dtype = dtype or tensor_type(declared).elem_type or (first.dtype if first else TensorProto.FLOAT)
-    if _is_open(dims) and (missed := missed_shape(step)) is not None:
-        dims = list(missed)
     if _is_open(dims) and (stated := dims_of(declared)) is not None:
         dims = _completed(dims, [tracer.symbols.get(dim, dim) if isinstance(dim, str) else dim for dim in stated])
     if _is_open(dims) and (bound := upper_bound(step, index)) is not None:
