@@ -63,8 +63,19 @@ def summary_curves(study: Study) -> dict[str, list[tuple[int, float]]]:
     return curves
 
 
-def runs_table_page(experiment_id: str, tags: dict[str, str]) -> str:
-    return f"#/experiments/{experiment_id}/runs?workflowType=machine_learning"
+def table_view(experiment: Experiment, study_id: str) -> dict[str, object]:
+    """How the runs table opens. Left alone, it shows every study of that name, and no parameter or metric."""
+    metrics = dict.fromkeys(map(metric_key, [*experiment.minimize, *experiment.limits, "latency_s", "area_mm2"]))
+    return {
+        "searchFilter": f"tags.study = '{study_id}'",
+        "orderByKey": f"metrics.`{next(iter(metrics))}`",
+        "orderByAsc": True,
+        "selectedColumns": [
+            *(f"metrics.`{metric}`" for metric in metrics),
+            *(f"params.`{key}`" for key in experiment.space),
+            *(f"tags.`{tag}`" for tag in ("feasible", "pareto", "best")),
+        ],
+    }
 
 
 def metric_key(metric: str) -> str:

@@ -1,6 +1,7 @@
 """MLflow: bringing its view of a study up to date with the journal. Any step may be cut short and done again."""
 
 import contextlib
+import json
 import os
 import shutil
 import sqlite3
@@ -16,7 +17,7 @@ from dse.study import StudyError
 from dse.study.evaluation import Trial
 from dse.study.folder import BEST, EXPERIMENT, REPORT
 from dse.study.results import Study
-from dse.study.run_records import RunRecord, flag, runs_table_page, summary_curves, summary_tags, trial_record
+from dse.study.run_records import RunRecord, flag, summary_curves, summary_tags, table_view, trial_record
 from dse.study.search import planned_trials
 from dse.study.tracking_place import OFFLINE_ENVIRONMENT, database_of
 from simulator.cache_folder import cache_folder
@@ -30,6 +31,7 @@ import mlflow  # noqa: E402 (It reads the environment as it is imported.)
 from mlflow.entities import Metric, Param, RunTag, ViewType  # noqa: E402
 from mlflow.store.tracking.dbmodels import models as schema  # noqa: E402
 
+VIEW_TAG = "mlflow.sharedViewState."  # Where the UI keeps saved views.
 TRIALS_IN_A_TRANSACTION = 250
 METRICS_IN_A_REQUEST = 800  # MLflow takes 1,000 metrics, parameters and tags at a time.
 
@@ -44,6 +46,9 @@ class Tracker:
             _create_database(database)
         self._client = mlflow.MlflowClient(uri)
         self._home = self._find_or_create_experiment(database)
+        if (view_tag := VIEW_TAG + study_id) not in self._home.tags:
+            view = json.dumps(table_view(experiment, study_id))
+            self._client.set_experiment_tag(self._home.experiment_id, view_tag, view)
         self._engine = _engine_of(uri) if database else None
         self._unfinished: dict[int, str] = {}  # Trials whose runs a crash left running.
         self._run_ids = self._logged_in_database() if database else self._logged_on_server()
@@ -184,7 +189,10 @@ def runs_page(uri: str, study_id: str | None = None) -> str:
         runs = client.search_runs(homes, query, max_results=1, order_by=["attributes.end_time DESC"])
     except Exception as error:  # Each kind of store has errors of its own.
         raise StudyError(f"cannot read MLflow at {uri}: {error}") from None
-    return runs_table_page(runs[0].info.experiment_id, runs[0].data.tags) if runs else "#/experiments"
+    if not runs:
+        return "#/experiments"
+    view = runs[0].data.tags["study"]
+    return f"#/experiments/{runs[0].info.experiment_id}/runs?workflowType=machine_learning&viewStateShareKey={view}"
 
 
 @contextlib.contextmanager
