@@ -43,6 +43,9 @@ def _convolution(layer: Layer, buffers: list[Buffer]) -> Op:
             "add any padding to the input's size"
         )
     groups = channels if "DP" in layer.name else 1  # Each channel is then a layer of its own, with all the filters.
+    if groups == 1 and window[1] == sides[1]:
+        # This is how topologies write a matrix product. As channels, the row is a sum that can be tiled anywhere.
+        channels, sides, window = channels * sides[1], (sides[0], 1), (window[0], 1)
     x = _tensor(buffers, (1, channels, *sides), Role.INPUT)
     weight = _tensor(buffers, (groups * filters, channels // groups, *window), Role.WEIGHT)
     y = _tensor(buffers, (1, groups * filters, *output_sides), Role.ACTIVATION)

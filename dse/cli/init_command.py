@@ -25,8 +25,8 @@ hardware: edge                # what the space does not vary: a preset, a file, 
 space:                        # any hardware key, as a list or a range
   array_size: [8, 16, 32, 64, 128]
   vector_lanes: [32, 64, 128, 256]
-  sram_kib: {{low: 128, high: 8192, factor: 2}}
-  dram_gb_s: {{low: 4, high: 64, step: 4}}
+  sram_kib: {{low: 128, high: 4096, factor: 2}}
+  dram_gb_s: {{low: 4, high: 32, step: 4}}
 
 minimize: latency_s           # or a list, such as [latency_s, energy_j], for a Pareto front
 limits: {{area_mm2: 8}}         # also latency_s, energy_j and power_w; units work: 20 ms
