@@ -38,4 +38,4 @@ class ModelCaller:
 def _device_of(model: Callable[..., Any]) -> torch.device:
     """Where inputs must be: with the weights, which a script may have left on the CPU, or else on the NPU."""
     weights = itertools.chain(model.parameters(), model.buffers()) if isinstance(model, torch.nn.Module) else ()
-    return next((weight.device for weight in weights), torch.device("npu"))
+    return next((weight.device for weight in weights), torch.device("npu", 0))
