@@ -87,7 +87,7 @@ class Assembly:
         return View(self._number_of[operand.view.buffer], operand.shape, tuple(reversed(strides)), operand.view.offset)
 
     def _notes(self) -> list[str]:
-        notes, live = list(self._trace.notes), {id(step) for step in self._steps}
+        notes, live = list(dict.fromkeys(self._trace.notes)), {id(step) for step in self._steps}
         if names := sorted({step.name for step in self._trace.sized_by_data if id(step) in live}):
             notes.append(f"Sizes after {', '.join(names)} depend on the data; they are those of the sample input.")
         last = max((position for position, step in enumerate(self._trace.steps) if id(step) in live), default=0)
@@ -128,7 +128,7 @@ def _reference(step: Step) -> Callable[..., Sequence[Tensor]]:
             typed = [tensor.to(operand.dtype) for tensor, operand in zip(tensors, step.inputs, strict=True)]
             results = private.tree_leaves(step.reference(*typed))
         if step.kind in (Kind.ELEMENTWISE, Kind.ROWWISE):
-            return [results[0].to(step.outputs[0].dtype)]
+            return [results[index].to(step.outputs[index].dtype) for index in step.kept_outputs]
         return [
             results[index].to(step.outputs[index].dtype).reshape(step.outputs[index].shape)
             for index in step.kept_outputs

@@ -1,5 +1,6 @@
 """Fused kernels of single devices, written as the ordinary ops that they stand for."""
 
+import itertools
 from collections.abc import Callable
 from typing import Any
 
@@ -92,10 +93,35 @@ def activated_product(addend: Tensor, a: Tensor, b: Tensor, *, use_gelu: bool = 
     return functional.gelu(product) if use_gelu else product.relu()
 
 
+def grouped_product(
+    a: Tensor, b: Tensor, ends: Tensor | None = None, bias: Tensor | None = None, dtype: torch.dtype | None = None
+) -> Tensor:
+    """A product for each expert. `ends` parts the rows, the columns or the summed axis among them."""
+    if ends is None:
+        return (a @ b).to(dtype or a.dtype)
+    total = b.shape[1] if a.dim() == 3 else a.shape[b.dim() == 2]
+    if ends.is_meta:
+        sizes = [total // len(ends) + (group < total % len(ends)) for group in range(len(ends))]
+    else:
+        sizes = [end - start for start, end in itertools.pairwise([0, *ends.tolist()])]
+    spans = [slice(*pair) for pair in itertools.pairwise(itertools.accumulate(sizes, initial=0))]
+    if a.dim() == b.dim() == 2:
+        result = torch.stack([a[:, span] @ b[span] for span in spans])
+    elif a.dim() == 3:
+        result = torch.cat([a[group] @ b[:, span] for group, span in enumerate(spans)], 1)
+    elif len(set(sizes)) == 1 and sum(sizes) == total:
+        result = (a.unflatten(0, (len(sizes), -1)) @ b).flatten(0, 1)
+    else:
+        parts = [a[span] @ b[group] for group, span in enumerate(spans) if sizes[group]]
+        result = torch.cat([*parts, a.new_zeros(total - sum(sizes), b.shape[2])])
+    return result.to(dtype or a.dtype)
+
+
 _aten = torch.ops.aten
 EXPANSIONS: dict[object, Callable[..., Any]] = {
     _aten._native_multi_head_attention.default: multi_head_attention,
     _aten._transformer_encoder_layer_fwd.default: encoder_layer,
+    _aten._grouped_mm.default: grouped_product,
     _aten.addbmm.default: summed_products,
     _aten._addmm_activation.default: activated_product,
 }

@@ -1,8 +1,10 @@
 """Every private PyTorch call that the front end makes. A new torch version needs a look at this file alone."""
 
 import contextlib
+import ctypes
 import functools
 import sys
+import threading
 from collections.abc import Callable, Iterator
 from typing import Any, NamedTuple
 
@@ -14,11 +16,11 @@ from torch._ops import OpOverloadPacket as OperatorFamily
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._pytree import tree_leaves, tree_map_only
 
 from simulator.errors import InputError
 
-__all__ = ["DispatchMode", "Operator", "OperatorFamily", "tree_leaves"]
+__all__ = ["DispatchMode", "Operator", "OperatorFamily", "tree_leaves", "tree_map_only"]
 
 TORCH_SERIES = "2.14"
 
@@ -35,6 +37,7 @@ check_torch_version()
 
 unobserved = _python_dispatch._disable_current_modes
 below_autograd = torch._C._AutoDispatchBelowAutograd
+_raise_pending_exception = ctypes.pythonapi.PyErr_Occurred  # ctypes raises whatever is pending after a call.
 next_autograd_number = torch.autograd._get_sequence_nr
 
 
@@ -137,14 +140,20 @@ def register_backend(name: str, module: object) -> None:
     # An add-on device becomes the default accelerator, for which data loaders would then try to pin memory.
     accelerator = torch._C._accelerator_getAccelerator()
     torch._C._accelerator_getAccelerator = lambda: accelerator
-    torch.utils.backend_registration._setup_privateuseone_for_python_backend(name, module, device_guard=_NoStreams())
+    torch.utils.backend_registration._setup_privateuseone_for_python_backend(name, module, device_guard=_Guard())
 
 
-class _NoStreams(torch._C._acc.DeviceGuard):
-    """Else autograd switches streams, calling Python while an exception unwinds, which aborts the process."""
+class _Guard(torch._C._acc.DeviceGuard):
+    """Autograd calls this while the exception of a hook unwinds. Left pending, that would abort the process."""
+
+    set_aside = threading.local()
 
     def type_(self) -> Any:
-        return torch._C._autograd.DeviceType.Meta
+        try:
+            _raise_pending_exception()
+        except BaseException as error:
+            self.set_aside.error = error
+        return torch._C._autograd.DeviceType.PrivateUse1
 
 
 def add_kernel(library: torch.library.Library, op: Operator, kernel: Callable[..., Any], key: str) -> None:
@@ -211,8 +220,12 @@ def run_backward_on_calling_thread() -> None:
     @functools.wraps(run)
     def run_here(*args: Any, **kwargs: Any) -> Any:
         uses_threads = torch.autograd.is_multithreading_enabled() and torch.cuda.is_initialized()
-        with torch.autograd.set_multithreading_enabled(uses_threads):
-            return run(*args, **kwargs)
+        try:
+            with torch.autograd.set_multithreading_enabled(uses_threads):
+                return run(*args, **kwargs)
+        finally:
+            if error := vars(_Guard.set_aside).pop("error", None):
+                raise error from None
 
     torch.autograd._engine_run_backward = run_here
 

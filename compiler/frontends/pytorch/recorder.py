@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from compiler.frontends.pytorch import private, rules, whole_ops
+from compiler.frontends.pytorch import meta_values, private, rules, whole_ops
 from compiler.frontends.pytorch.call import tensors_among
 from compiler.frontends.pytorch.expansions import EXPANSIONS
 from compiler.frontends.pytorch.overrides import OVERRIDES, override_for
@@ -60,6 +60,8 @@ class Recorder(private.DispatchMode):
             return self._run_like(override.like, op, args, kwargs)
         parts = whole_ops.split if whole_ops.has_dropout(op, args) else None if override else _parts_of(op)
         if parts:
+            if op is torch.ops.aten._grouped_mm.default and args[0].is_meta:
+                self.trace.notes.append("Tokens are taken to spread evenly over the experts.")
             with private.mode_pushed(self):
                 return parts(op, *args, **kwargs)
         if rules.is_view(op):
@@ -69,7 +71,7 @@ class Recorder(private.DispatchMode):
         signature = private.signature_of(op)
         given = {**signature.defaults, **dict(zip(signature.arguments, args, strict=False)), **kwargs}
         arguments = {name: given.get(name) for name in signature.arguments}
-        return self.run(op, arguments, functools.partial(_compute, op, args, kwargs))
+        return self.run(op, arguments, functools.partial(_compute, op, arguments, args, kwargs))
 
     def run(self, op: private.Operator, arguments: dict[str, Any], compute: Callable[[], Any]) -> Any:
         return self.trace.run(op, arguments, compute)
@@ -110,9 +112,12 @@ def _parts_of(op: private.Operator) -> Callable[..., Any] | None:
     return None
 
 
-def _compute(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    result = op(*args, **kwargs)
-    if op is whole_ops.ATTENTION and result.is_meta and result.dim() == 4 and result.shape == args[0].shape:
+def _compute(op: private.Operator, arguments: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    devices = [arguments.get("device"), *(tensor.device for tensor in tensors_among(args))]
+    if not any(isinstance(device, torch.device) and device.type == "meta" for device in devices):
+        return op(*args, **kwargs)
+    result = meta_values.compute(op, arguments, args, kwargs)
+    if op is whole_ops.ATTENTION and result.dim() == 4 and result.shape == args[0].shape:
         with private.unobserved():
             return torch.empty_like(args[0])  # The CPU's kernel lays its result out as the queries are.
     return result

@@ -76,9 +76,11 @@ def group_norm(call: Call) -> Step:
 def _normalize(call: Call, inputs: list[Operand], outputs: list[Operand], axes: Iterable[int]) -> Step:
     is_rms, affine = call.name == "rms_norm", _affine(call)
 
-    def reference(x: Tensor, *parameters: Tensor) -> Tensor:
-        normalize: Callable[..., Tensor] = functional.rms_norm if is_rms else functional.layer_norm
-        return affine(normalize(x, x.shape[1:], eps=call["eps"]), parameters)
+    def reference(x: Tensor, *parameters: Tensor) -> list[Tensor]:
+        if is_rms:
+            return [affine(functional.rms_norm(x, x.shape[1:], eps=call["eps"]), parameters)]
+        normalized, *statistics = torch.native_layer_norm(x, x.shape[1:], None, None, call["eps"])
+        return [affine(normalized, parameters), *statistics]
 
     cost = PER_ELEMENT["rms_norm" if is_rms else "layer_norm"]
     return call.step(Kind.ROWWISE, inputs, outputs, each=cost, reference=reference, axes=list(axes))
