@@ -31,16 +31,23 @@ def cause_of(kernel: Record, outcome: Record, cycles: float) -> int:
 def count_activity(machine: Record, kernel: Record, mapping: Record, facts: Record, row: Record) -> None:
     """The counts that energy is priced from."""
     size, tile = kernel.size, mapping.tile
-    elements = float(size[GROUP] * size[BATCH] * size[HEIGHT] * size[WIDTH]) * size[DEPTH if kernel.kind == ATTENTION else CHANNEL]
+    elements = (
+        float(size[GROUP] * size[BATCH] * size[HEIGHT] * size[WIDTH])
+        * size[DEPTH if kernel.kind == ATTENTION else CHANNEL]
+    )
     taps = kernel.window[0] * kernel.window[1]
-    row.vector_ops = elements * (kernel.simple_ops + kernel.special_ops * machine.special_op_cycles / machine.simple_op_cycles)
+    row.vector_ops = elements * (
+        kernel.simple_ops + kernel.special_ops * machine.special_op_cycles / machine.simple_op_cycles
+    )
     row.sram_traffic_bytes = row.dram_bytes + facts.operand_bytes
     row.array_macs = 0.0
     if mapping.on_vector:
         row.vector_ops += elements * size[DEPTH] * taps if kernel.kind == MATRIX else 0.0
     elif kernel.kind != HOST_TRIP:
         row.array_macs = facts.macs
-        along_rows, along_cols, stream = lay_out(machine, tile[BATCH] * tile[HEIGHT] * tile[WIDTH], tile[DEPTH] * taps, tile[CHANNEL])
+        along_rows, along_cols, stream = lay_out(
+            machine, tile[BATCH] * tile[HEIGHT] * tile[WIDTH], tile[DEPTH] * taps, tile[CHANNEL]
+        )
         # A value that enters at one edge is shared by the cells that it passes; a stationary one by the stream.
         across, down, held = 1 / min(along_cols, machine.cols), 1 / min(along_rows, machine.rows), 1 / stream
         operands, sums = (across + down, held) if machine.dataflow == OUTPUT_STATIONARY else (across + held, down)

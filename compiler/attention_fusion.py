@@ -32,7 +32,9 @@ def fuse_attention(graph: Graph) -> Graph:
     return graph.with_groups([group for group in groups if group])
 
 
-def _attention_chain(graph: Graph, first: int, readers: dict[int, list[int]], writers: dict[int, list[int]]) -> list[int]:
+def _attention_chain(
+    graph: Graph, first: int, readers: dict[int, list[int]], writers: dict[int, list[int]]
+) -> list[int]:
     """The groups from the first product to the second, or none."""
     chain, normalized = [first], False
     op = graph.groups[first][0].op
@@ -40,24 +42,39 @@ def _attention_chain(graph: Graph, first: int, readers: dict[int, list[int]], wr
     while True:
         scores = op.outputs[0]
         buffer = graph.buffers[scores.buffer]
-        if len(op.outputs) > 1 or buffer.is_output or len(readers[scores.buffer]) != 1 or len(writers[scores.buffer]) != 1:
+        if (
+            len(op.outputs) > 1
+            or buffer.is_output
+            or len(readers[scores.buffer]) != 1
+            or len(writers[scores.buffer]) != 1
+        ):
             return []
         chain.append(readers[scores.buffer][0])
         op = graph.groups[chain[-1]][0].op
         read = next(view for view in op.inputs if view.buffer == scores.buffer)
-        if not all(is_row_major(view) and covers(view, buffer) and view.shape[-1:] == scores_shape[-1:] for view in (scores, read)):
+        if not all(
+            is_row_major(view) and covers(view, buffer) and view.shape[-1:] == scores_shape[-1:]
+            for view in (scores, read)
+        ):
             return []
         if normalized:
             break
-        normalized = bool(op.attrs.get("softmax")) and [axis % len(read.shape) for axis in op.attrs["axes"]] == [len(read.shape) - 1]
+        normalized = bool(op.attrs.get("softmax")) and [axis % len(read.shape) for axis in op.attrs["axes"]] == [
+            len(read.shape) - 1
+        ]
         if not normalized and op.kind is not Kind.ELEMENTWISE:
             return []
     if op.kind is not Kind.MATMUL or op.inputs[0] != read or len(op.inputs) > 2 or read.shape[-2] != scores_shape[-2]:
         return []
     # The whole chain will run where the second product stands.
     sources = (view.buffer for index in chain for view in graph.groups[index][0].op.inputs)
-    overwritten = any(first < writer < chain[-1] and writer not in chain and any(
-        reader < writer and reader in chain for reader in readers[source]) for source in sources for writer in writers[source])
+    overwritten = any(
+        first < writer < chain[-1]
+        and writer not in chain
+        and any(reader < writer and reader in chain for reader in readers[source])
+        for source in sources
+        for writer in writers[source]
+    )
     return [] if overwritten else chain
 
 
@@ -79,7 +96,15 @@ def expand_attention(graph: Graph) -> Graph:
         softmax_attrs = {**op.attrs, "axes": [3], "of_attention": True}
         steps = (
             Op("matmul", Kind.MATMUL, (q, k), (s,), op.module),
-            Op("softmax", Kind.ROWWISE, (scores, *mask), (weights,), op.module, work_of(score_work(op), scores.elements), softmax_attrs),
+            Op(
+                "softmax",
+                Kind.ROWWISE,
+                (scores, *mask),
+                (weights,),
+                op.module,
+                work_of(score_work(op), scores.elements),
+                softmax_attrs,
+            ),
             Op("matmul", Kind.MATMUL, (w, v), (out,), op.module),
         )
         groups += [(Node(step, origin),) for step in steps]

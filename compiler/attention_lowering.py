@@ -67,12 +67,21 @@ def _score(writer: Writer, count: int, row: int) -> int:
         (SIDE, tile.step, queries * keys, keys, True),
     ):
         if loads:
-            count = emit_load(writer, count, row, part, ring_place, tile_bytes(kernel, part, elements), run, scored, weighed)
+            count = emit_load(
+                writer, count, row, part, ring_place, tile_bytes(kernel, part, elements), run, scored, weighed
+            )
 
     scores = address(writer, SCORES, tile.step)
     cycles = array_cycles(machine, heads, tile.size[WIDTH], kernel.row_elements, keys, False)
     command = emit(writer, count, row, MATMUL, SCORE, cycles, array_latency_cycles(machine))
-    set_addresses(command, scores, address(writer, INPUT, tile.ring_place[INPUT]), address(writer, WEIGHT, tile.ring_place[WEIGHT]), NONE, NONE)
+    set_addresses(
+        command,
+        scores,
+        address(writer, INPUT, tile.ring_place[INPUT]),
+        address(writer, WEIGHT, tile.ring_place[WEIGHT]),
+        NONE,
+        NONE,
+    )
     set_dependencies(command, count - 1 if count > first else NONE, NONE)
     tile.scored = count
 
@@ -95,14 +104,31 @@ def _weigh(writer: Writer, count: int, row: int, output_free: int) -> int:
     sums, values = address(writer, SUMS, tile.output_number), address(writer, WEIGHT, tile.ring_place[WEIGHT])
     cycles = array_cycles(machine, tile.size[GROUP], tile.size[WIDTH], tile.size[DEPTH], tile.size[CHANNEL], False)
     command = emit(writer, count, row, MATMUL, WEIGH, cycles, array_latency_cycles(machine))
-    set_addresses(command, sums, address(writer, PROBABILITIES, tile.step), values, sums if tile.start[DEPTH] > 0 else NONE, NONE)
+    set_addresses(
+        command, sums, address(writer, PROBABILITIES, tile.step), values, sums if tile.start[DEPTH] > 0 else NONE, NONE
+    )
     set_dependencies(command, tile.scored + 1, NONE)  # The softmax follows the first product.
     command.paces = tile.core == 0
     tile.computed = count
     if tile.start[DEPTH] + tile.size[DEPTH] < kernel.size[DEPTH]:
         return count + 1
-    command = emit(writer, count + 1, row, VECTOR, NORMALIZE, normalize_cycles(machine, kernel, tile.size[GROUP] * tile.size[WIDTH]), 0.0)
-    set_addresses(command, address(writer, OUTPUT, tile.output_number), sums, address(writer, STATISTICS, tile.output_number), NONE, NONE)
+    command = emit(
+        writer,
+        count + 1,
+        row,
+        VECTOR,
+        NORMALIZE,
+        normalize_cycles(machine, kernel, tile.size[GROUP] * tile.size[WIDTH]),
+        0.0,
+    )
+    set_addresses(
+        command,
+        address(writer, OUTPUT, tile.output_number),
+        sums,
+        address(writer, STATISTICS, tile.output_number),
+        NONE,
+        NONE,
+    )
     set_dependencies(command, tile.computed, output_free)
     tile.finished = count + 1
     return count + 2
@@ -115,4 +141,11 @@ def _store(writer: Writer, count: int, row: int, rows_a_tile: int) -> int:
     if tile.finished == NONE:
         return count
     size_bytes = tile_bytes(writer.kernel, OUTPUT, tile.size[GROUP] * tile.size[WIDTH])
-    return emit_store(writer, count, row, OUTPUT, size_bytes, transfer_cycles(writer.machine, writer.kernel, OUTPUT, size_bytes, UNBROKEN))
+    return emit_store(
+        writer,
+        count,
+        row,
+        OUTPUT,
+        size_bytes,
+        transfer_cycles(writer.machine, writer.kernel, OUTPUT, size_bytes, UNBROKEN),
+    )

@@ -65,11 +65,17 @@ def compile_workload(workload: Workload, hardware: Hardware, work: Workspace | N
 def _schedule(prepared: Prepared, hardware: Hardware, work: Workspace) -> Compilation:
     problem, layers = prepared.problem, len(prepared.layers)
     most_solutions = len(problem.kernels) + 2 * problem.kernel_of.size
-    memo = Memo(_solutions(most_solutions.bit_length()), np.empty(len(problem.kernels) + 1, np.int64), np.empty((layers, 2), CHOICE))
+    memo = Memo(
+        _solutions(most_solutions.bit_length()),
+        np.empty(len(problem.kernels) + 1, np.int64),
+        np.empty((layers, 2), CHOICE),
+    )
     choices, mappings, rows = np.empty(layers, CHOICE), np.empty(layers, MAPPING), np.zeros(layers, LAYER)
     plan, cycles = schedule_layers(machine_of(hardware), problem, memo, work, choices, mappings, rows)
     if cycles > MOST_CYCLES:
-        raise InfeasibleError(f"the model would take {cycles:.3g} cycles and the limit is {MOST_CYCLES:.3g}; use faster hardware")
+        raise InfeasibleError(
+            f"the model would take {cycles:.3g} cycles and the limit is {MOST_CYCLES:.3g}; use faster hardware"
+        )
     return Compilation(hardware, prepared, plan, choices, mappings, rows)
 
 

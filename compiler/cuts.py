@@ -102,7 +102,9 @@ def cut_depth(machine: Record, kernel: Record, on_vector: bool, most: int, cuts:
         cut = cuts[index]
         cut.trips, cut.fill, _, edge = _turns(depth, cut.inner, 1)
         whole = _cycles(machine, kernel, on_vector, groups, positions, channels, cut.inner)
-        cut.least_cycles = (cut.trips - 1) * whole + _cycles(machine, kernel, on_vector, groups, positions, channels, edge)
+        cut.least_cycles = (cut.trips - 1) * whole + _cycles(
+            machine, kernel, on_vector, groups, positions, channels, edge
+        )
         cut.work_fill = cut.least_cycles / (cut.trips * whole)
     return count
 
@@ -118,7 +120,10 @@ def _measure_positions(machine: Record, kernel: Record, on_vector: bool, split: 
     groups, channels, depth = kernel.size[GROUP], kernel.size[CHANNEL], kernel.size[DEPTH]
     positions = cut.outer * cut.middle * cut.inner
     whole = _cycles(machine, kernel, on_vector, groups, positions, channels, depth)
-    cut.input_height, cut.input_width = input_extent(kernel, HEIGHT, -1, cut.middle), input_extent(kernel, WIDTH, -1, cut.inner)
+    cut.input_height, cut.input_width = (
+        input_extent(kernel, HEIGHT, -1, cut.middle),
+        input_extent(kernel, WIDTH, -1, cut.inner),
+    )
     cut.trips = 1
     cut.fill = cut.input_fill = cut.copies = cut.work_fill = 1.0
     for axis in range(BATCH, WIDTH + 1):
@@ -139,7 +144,9 @@ def _measure_channels(machine: Record, kernel: Record, on_vector: bool, split: i
     groups, channels, depth = kernel.size[GROUP], kernel.size[CHANNEL], kernel.size[DEPTH]
     positions = kernel.size[BATCH] * kernel.size[HEIGHT] * kernel.size[WIDTH]
     cut.split_axis = GROUP if ceil_div(groups, cut.outer) >= ceil_div(channels, cut.inner) else CHANNEL
-    group_turns, group_fill, group_copies, group_edge = _turns(groups, cut.outer, split if cut.split_axis == GROUP else 1)
+    group_turns, group_fill, group_copies, group_edge = _turns(
+        groups, cut.outer, split if cut.split_axis == GROUP else 1
+    )
     turns, fill, copies, edge = _turns(channels, cut.inner, split if cut.split_axis == CHANNEL else 1)
     cut.outer_trips, cut.trips = group_turns, group_turns * turns
     cut.fill, cut.copies, cut.input_fill = group_fill * fill, group_copies * copies, group_fill * copies
@@ -151,7 +158,9 @@ def _measure_channels(machine: Record, kernel: Record, on_vector: bool, split: i
 
 
 @internal
-def _cycles(machine: Record, kernel: Record, on_vector: bool, groups: int, positions: int, channels: int, depth: int) -> float:
+def _cycles(
+    machine: Record, kernel: Record, on_vector: bool, groups: int, positions: int, channels: int, depth: int
+) -> float:
     return max(compute_cycles(machine, kernel, on_vector, groups, positions, channels, depth), 1e-9)
 
 

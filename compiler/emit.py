@@ -49,7 +49,9 @@ def address(writer: Writer, part: int, ring_place: int) -> int:
 
 
 @inlined
-def emit(writer: Writer, count: int, row: int, opcode: int, part: int, busy_cycles: float, latency_cycles: float) -> Record:
+def emit(
+    writer: Writer, count: int, row: int, opcode: int, part: int, busy_cycles: float, latency_cycles: float
+) -> Record:
     """Starts command number `count`, for the tile in `row`."""
     command, tile = writer.commands[count], writer.tiles[row]
     write_command(command, opcode, part, busy_cycles, latency_cycles)

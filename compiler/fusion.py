@@ -46,7 +46,10 @@ def fuse_elementwise(graph: Graph) -> Graph:
         index = max((last_write.get(view.buffer, -1) for view in op.inputs), default=-1)
         # An update of a buffer may not move ahead of those that still read its old value.
         movable = index >= 0 and all(last_access.get(view.buffer, -1) < index for view in op.outputs)
-        if not (movable and _join(graph, kernels[index], group[0], {b for b in _buffers(op.inputs) if last_write.get(b) == index})):
+        if not (
+            movable
+            and _join(graph, kernels[index], group[0], {b for b in _buffers(op.inputs) if last_write.get(b) == index})
+        ):
             index = len(kernels)
             kernels.append(_open(graph, group))
         for member, _ in group:
@@ -60,14 +63,21 @@ def _is_per_channel(anchor: Op, passed: View, side: View) -> bool:
     """Whether `side` varies only along the channels of `anchor`'s output, which `passed` is a view of."""
     channels = channel_axes(anchor)
     return all(
-        size == 1 or side_stride == 0 or any(step <= stride and stride * size <= step * count for step, count in channels)
+        size == 1
+        or side_stride == 0
+        or any(step <= stride and stride * size <= step * count for step, count in channels)
         for size, stride, side_stride in zip(side.shape, passed.strides, side.strides, strict=True)
     )
 
 
 def _open(graph: Graph, group: Group) -> _OpenKernel:
     kernel, op = _OpenKernel(list(group)), group[0].op
-    if not is_attention(group) and op.kind not in (Kind.HOST, Kind.CONCAT) and op.outputs and _is_new(graph, op.outputs[0]):
+    if (
+        not is_attention(group)
+        and op.kind not in (Kind.HOST, Kind.CONCAT)
+        and op.outputs
+        and _is_new(graph, op.outputs[0])
+    ):
         kernel.orders[op.outputs[0].buffer] = 0
     return kernel
 
@@ -81,7 +91,11 @@ def _join(graph: Graph, kernel: _OpenKernel, node: Node, from_kernel: set[int]) 
     orders = {kernel.orders.get(buffer) for buffer in from_kernel}
     passed = [view for view in op.inputs if view.buffer in from_kernel]
     order = orders.pop()
-    if order is None or orders or not all(covers(view, graph.buffers[view.buffer]) and same_order(view, passed[0]) for view in passed):
+    if (
+        order is None
+        or orders
+        or not all(covers(view, graph.buffers[view.buffer]) and same_order(view, passed[0]) for view in passed)
+    ):
         return False
     if is_tiled_by_channel(anchor):
         for side in op.inputs:

@@ -83,7 +83,9 @@ def geometry_of(op: Op) -> Geometry:
         sides = [_by_phase(side) for side in sides]
     # A third side has no axis of its own: its outputs join the batch, and its window joins the depth.
     planes, height, width = [*[Side()] * (3 - len(sides)), *sides]
-    return Geometry(groups, image.shape[0] * planes.outputs, height, width, channels, image.shape[1] // groups * planes.window)
+    return Geometry(
+        groups, image.shape[0] * planes.outputs, height, width, channels, image.shape[1] // groups * planes.window
+    )
 
 
 def window_sides(op: Op) -> list[Side]:

@@ -32,7 +32,9 @@ class Graph:
     @staticmethod
     def of(workload: Workload) -> "Graph":
         groups = tuple(
-            (Node(op, origin),) for origin, op in enumerate(workload.ops) if any(view.elements for view in (*op.outputs, *op.inputs))
+            (Node(op, origin),)
+            for origin, op in enumerate(workload.ops)
+            if any(view.elements for view in (*op.outputs, *op.inputs))
         )
         return Graph(workload.buffers, groups)
 

@@ -1,11 +1,11 @@
 """A kernel as the mapper sees it: a loop nest of six axes, and what each kind of operand costs to move.
 
-                      GROUP          BATCH, HEIGHT, WIDTH    CHANNEL             DEPTH
-    convolution       groups         output positions        filters a group     input channels a group
-    matrix product    batch          rows of a (WIDTH)       columns of b        the summed axis
-    pooling           channels       output positions        1                   1
-    attention         KV heads       queries (WIDTH)         size of a value     keys
-    stream            1              elements (WIDTH)        1                   1
+                  GROUP          BATCH, HEIGHT, WIDTH    CHANNEL             DEPTH
+convolution       groups         output positions        filters a group     input channels a group
+matrix product    batch          rows of a (WIDTH)       columns of b        the summed axis
+pooling           channels       output positions        1                   1
+attention         KV heads       queries (WIDTH)         size of a value     keys
+stream            1              elements (WIDTH)        1                   1
 """
 
 import numpy as np
@@ -108,7 +108,9 @@ def weight_tile(kernel: Record, groups: int, channels: int, depth: int) -> tuple
 
 
 @inlined
-def output_tile(kernel: Record, part: int, groups: int, batch: int, height: int, width: int, channels: int) -> tuple[int, int]:
+def output_tile(
+    kernel: Record, part: int, groups: int, batch: int, height: int, width: int, channels: int
+) -> tuple[int, int]:
     rows = _whole_rows(batch, height, kernel.size[HEIGHT], width, kernel.size[WIDTH])
     run = _run(kernel, part, groups, rows, width == kernel.size[WIDTH], channels, channels == kernel.size[CHANNEL])
     return groups * batch * height * width * channels, run

@@ -120,7 +120,9 @@ class _LayerBuilder:
         for result in self.results:
             self._add(k.OUTPUT, result)
         own_ops = (anchor.kind is not Kind.POOL and len(anchor.inputs) > 2) + (anchor.attrs.get("alpha", 1) != 1)
-        self._set_work([Work(own_ops * anchor.outputs[0].elements), *(op.work for op in self.ops[1:])], anchor.outputs[0].elements)
+        self._set_work(
+            [Work(own_ops * anchor.outputs[0].elements), *(op.work for op in self.ops[1:])], anchor.outputs[0].elements
+        )
 
     def _matmul_operands(self, op: Op) -> None:
         a, b, *addend = op.inputs
@@ -145,7 +147,9 @@ class _LayerBuilder:
         run = image.shape[1] * geometry.width.window if skips_columns else image.elements
         if image.distinct_elements < self.graph.buffers[image.buffer].elements:  # Some of the channels, most likely.
             run = min(run, image.shape[1])
-        reads_all = not op.attrs.get("transposed") and all(step == 1 for step in (*op.attrs["stride"], *op.attrs.get("dilation", ())))
+        reads_all = not op.attrs.get("transposed") and all(
+            step == 1 for step in (*op.attrs["stride"], *op.attrs.get("dilation", ()))
+        )
         self._add(k.INPUT, image, run=run, whole=reads_all)
         for part, view in zip((k.WEIGHT, k.PER_CHANNEL), op.inputs[1:], strict=False):
             self._add(part, view, run=view.elements)
@@ -166,7 +170,11 @@ class _LayerBuilder:
             masks += self._sides_of(self.ops[1:-1], written={first.outputs[0].buffer})
         key_size, value_size = query.shape[-1], value.shape[-1]
         queries = query.elements // (groups * key_size)
-        self.fields |= {"kind": k.ATTENTION, "size": (groups, 1, 1, queries, value_size, keys), "row_elements": key_size}
+        self.fields |= {
+            "kind": k.ATTENTION,
+            "size": (groups, 1, 1, queries, value_size, keys),
+            "row_elements": key_size,
+        }
         self._add(k.INPUT, query, per_element=key_size)
         self._add(k.WEIGHT, key, per_element=key_size)
         self._add(k.WEIGHT, value, per_element=value_size)
@@ -179,10 +187,15 @@ class _LayerBuilder:
         anchor = self.ops[0]
         touched = dict(zip((*anchor.inputs, *anchor.outputs), anchor.attrs.get("touched", ()), strict=False))
         inputs = self._sides_of(self.ops, written=set())
-        sizes = {view: touched[view][0] if touched.get(view) else view.distinct_elements for view in (*inputs, *self.results)}
+        sizes = {
+            view: touched[view][0] if touched.get(view) else view.distinct_elements for view in (*inputs, *self.results)
+        }
         pointwise = anchor.kind in (Kind.ELEMENTWISE, Kind.ROWWISE)
         elements = max(1, anchor.outputs[0].elements if pointwise else max(sizes.values(), default=1))
-        self.fields |= {"kind": k.HOST_TRIP if anchor.kind is Kind.HOST else k.STREAM, "size": (1, 1, 1, elements, 1, 1)}
+        self.fields |= {
+            "kind": k.HOST_TRIP if anchor.kind is Kind.HOST else k.STREAM,
+            "size": (1, 1, 1, elements, 1, 1),
+        }
         self.fields |= {"may_use_vector": True, "input_size": (1, elements)}
         for op in self.ops:
             if op.kind is Kind.ROWWISE:
@@ -193,7 +206,9 @@ class _LayerBuilder:
                 share = sizes[view] if held else sizes[view] / elements
                 self._add(k.WEIGHT if held else part, view, per_element=share, touched=touched.get(view))
         # Data that is only moved still passes through the lanes.
-        moved = sum(sizes[view] for view in self.results) if not any(anchor.work) and anchor.kind is not Kind.HOST else 0
+        moved = (
+            sum(sizes[view] for view in self.results) if not any(anchor.work) and anchor.kind is not Kind.HOST else 0
+        )
         self._set_work([Work(moved), *(op.work for op in self.ops)], elements)
 
     def _sides_of(self, ops: Iterable[Op], written: set[int] | None = None) -> list[View]:
@@ -206,7 +221,14 @@ class _LayerBuilder:
         return list(sides)
 
     def _add(
-        self, part: int, view: View, *, per_element: float = 1, run: int = 0, whole: bool = True, touched: list[int] | None = None
+        self,
+        part: int,
+        view: View,
+        *,
+        per_element: float = 1,
+        run: int = 0,
+        whole: bool = True,
+        touched: list[int] | None = None,
     ) -> None:
         buffer = self.graph.buffers[view.buffer]
         width = buffer.element_bytes or self.fields["value_bytes"]
@@ -215,7 +237,11 @@ class _LayerBuilder:
             run = elements
         if elements:
             whole &= not touched and (covers(view, buffer) or run_elements(view) == buffer.elements)
-            self.operands.append(Operand(part, view, width, elements * width, per_element * width, max(run, 1) * width, whole, bool(touched)))
+            self.operands.append(
+                Operand(
+                    part, view, width, elements * width, per_element * width, max(run, 1) * width, whole, bool(touched)
+                )
+            )
 
     def _set_work(self, works: list[Work], elements: int) -> None:
         self.fields["simple_ops"] = sum(work.simple for work in works) / elements

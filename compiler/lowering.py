@@ -4,9 +4,19 @@ With double buffering, a step's loads wait only for the step before last, whose 
 two steps after its tile, or at the end of the next tile, so that loads seldom queue behind one that is not ready.
 """
 
-
 from compiler.attention_lowering import lower_attention
-from compiler.emit import ACCUMULATE, COMPLETE, EPILOGUE, WHOLE_TILE, Writer, address, emit, emit_load, emit_store, lay_out_parts
+from compiler.emit import (
+    ACCUMULATE,
+    COMPLETE,
+    EPILOGUE,
+    WHOLE_TILE,
+    Writer,
+    address,
+    emit,
+    emit_load,
+    emit_store,
+    lay_out_parts,
+)
 from compiler.kernel import (
     ATTENTION,
     BATCH,
@@ -45,11 +55,15 @@ from simulator.vector_unit import vector_cycles
 
 
 @internal
-def lower(machine: Record, kernel: Record, mapping: Record, first_address: int, fast_forward: bool, work: Workspace) -> int:
+def lower(
+    machine: Record, kernel: Record, mapping: Record, first_address: int, fast_forward: bool, work: Workspace
+) -> int:
     """Fills the workspace's tiles and commands, and gives the number of commands."""
     if kernel.kind == HOST_TRIP:
         size_bytes = tile_bytes(kernel, INPUT, kernel.size[WIDTH]) + tile_bytes(kernel, OUTPUT, kernel.size[WIDTH])
-        write_command(work.commands[0], HOST, INPUT, size_bytes * machine.host_cycles_per_byte, machine.host_latency_cycles)
+        write_command(
+            work.commands[0], HOST, INPUT, size_bytes * machine.host_cycles_per_byte, machine.host_latency_cycles
+        )
         work.commands[0].size_bytes = size_bytes
         return 1
     rows, rows_a_tile = walk(machine, kernel, mapping, fast_forward, work.loops, work.tiles)
@@ -105,7 +119,9 @@ def _load_operands(writer: Writer, count: int, row: int, buffers_free: int) -> i
         weights, weight_run = weight_tile(kernel, groups, tile.size[CHANNEL], depth)
         input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs), tile_bytes(kernel, WEIGHT, weights)
     if tile.loads[WEIGHT]:
-        count = emit_load(writer, count, row, WEIGHT, tile.ring_place[WEIGHT], weight_bytes, weight_run, buffers_free, NONE)
+        count = emit_load(
+            writer, count, row, WEIGHT, tile.ring_place[WEIGHT], weight_bytes, weight_run, buffers_free, NONE
+        )
     if tile.loads[INPUT]:
         count = emit_load(writer, count, row, INPUT, tile.ring_place[INPUT], input_bytes, input_run, buffers_free, NONE)
     if writer.mapping.order == SPILLING and tile.start[DEPTH] > 0:
@@ -123,19 +139,30 @@ def _load_sides(writer: Writer, count: int, row: int, buffers_free: int) -> int:
     kernel, tile = writer.kernel, writer.tiles[row]
     if tile.loads[PER_CHANNEL]:
         size_bytes = tile_bytes(kernel, PER_CHANNEL, tile.size[GROUP] * tile.size[CHANNEL])
-        count = emit_load(writer, count, row, PER_CHANNEL, tile.ring_place[PER_CHANNEL], size_bytes, UNBROKEN, buffers_free, NONE)
+        count = emit_load(
+            writer, count, row, PER_CHANNEL, tile.ring_place[PER_CHANNEL], size_bytes, UNBROKEN, buffers_free, NONE
+        )
     elements, run = _outputs(kernel, tile)
-    return emit_load(writer, count, row, SIDE, tile.output_number, tile_bytes(kernel, SIDE, elements), run, buffers_free, NONE)
+    return emit_load(
+        writer, count, row, SIDE, tile.output_number, tile_bytes(kernel, SIDE, elements), run, buffers_free, NONE
+    )
 
 
 @inlined
-def _compute(writer: Writer, count: int, row: int, earlier: int, rows_a_tile: int, operands_loaded: int, sides_loaded: int) -> int:
+def _compute(
+    writer: Writer, count: int, row: int, earlier: int, rows_a_tile: int, operands_loaded: int, sides_loaded: int
+) -> int:
     machine, kernel, mapping, tiles = writer.machine, writer.kernel, writer.mapping, writer.tiles
     tile, spilling = tiles[row], mapping.order == SPILLING
     positions = tile.size[BATCH] * tile.size[HEIGHT] * tile.size[WIDTH]
-    cycles = compute_cycles(machine, kernel, mapping.on_vector, tile.size[GROUP], positions, tile.size[CHANNEL], tile.size[DEPTH])
+    cycles = compute_cycles(
+        machine, kernel, mapping.on_vector, tile.size[GROUP], positions, tile.size[CHANNEL], tile.size[DEPTH]
+    )
     inputs, weights = address(writer, INPUT, tile.ring_place[INPUT]), address(writer, WEIGHT, tile.ring_place[WEIGHT])
-    per_channel, sides = address(writer, PER_CHANNEL, tile.ring_place[PER_CHANNEL]), address(writer, SIDE, tile.output_number)
+    per_channel, sides = (
+        address(writer, PER_CHANNEL, tile.ring_place[PER_CHANNEL]),
+        address(writer, SIDE, tile.output_number),
+    )
     sums, output = address(writer, SUMS, tile.output_number), address(writer, OUTPUT, tile.output_number)
     last = _is_last_depth(kernel, tile)
     # Transfers finish in order, so waiting for the later of two is waiting for both.
@@ -148,12 +175,18 @@ def _compute(writer: Writer, count: int, row: int, earlier: int, rows_a_tile: in
     else:
         completes = last and not has_epilogue(kernel)
         so_far = address(writer, PARTIAL, tile.output_number) if spilling else sums
-        command = emit(writer, count, row, MATMUL, COMPLETE if completes else ACCUMULATE, cycles, array_latency_cycles(machine))
-        set_addresses(command, output if completes else sums, inputs, weights, so_far if tile.start[DEPTH] > 0 else NONE, NONE)
+        command = emit(
+            writer, count, row, MATMUL, COMPLETE if completes else ACCUMULATE, cycles, array_latency_cycles(machine)
+        )
+        set_addresses(
+            command, output if completes else sums, inputs, weights, so_far if tile.start[DEPTH] > 0 else NONE, NONE
+        )
         sums_free = NONE
         if has_epilogue(kernel) and earlier >= 0 and (spilling or tile.start[DEPTH] == 0):
             sums_free = tiles[earlier + rows_a_tile - machine.cores].finished
-        set_dependencies(command, max(operands_loaded, output_free) if completes or spilling else operands_loaded, sums_free)
+        set_dependencies(
+            command, max(operands_loaded, output_free) if completes or spilling else operands_loaded, sums_free
+        )
     command.paces = tile.core == 0
     tile.computed = count
     count += 1
@@ -179,14 +212,18 @@ def _store(writer: Writer, count: int, row: int, rows_a_tile: int) -> int:
     elements, run = _outputs(kernel, tile)
     if last:
         size_bytes = tile_bytes(kernel, OUTPUT, elements)
-        return emit_store(writer, count, row, OUTPUT, size_bytes, transfer_cycles(machine, kernel, OUTPUT, size_bytes, run))
+        return emit_store(
+            writer, count, row, OUTPUT, size_bytes, transfer_cycles(machine, kernel, OUTPUT, size_bytes, run)
+        )
     size_bytes = elements * SUM_BYTES
     return emit_store(writer, count, row, SUMS, size_bytes, dram_cycles(machine, float(size_bytes), float(size_bytes)))
 
 
 @inlined
 def _outputs(kernel: Record, tile: Record) -> tuple[int, int]:
-    return output_tile(kernel, OUTPUT, tile.size[GROUP], tile.size[BATCH], tile.size[HEIGHT], tile.size[WIDTH], tile.size[CHANNEL])
+    return output_tile(
+        kernel, OUTPUT, tile.size[GROUP], tile.size[BATCH], tile.size[HEIGHT], tile.size[WIDTH], tile.size[CHANNEL]
+    )
 
 
 @inlined

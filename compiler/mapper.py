@@ -33,7 +33,9 @@ def map_kernel(machine: Record, kernel: Record, budget_bytes: int, work: Workspa
     if kernel.kind == HOST_TRIP:
         _list_host_trip(kernel, search, work.shortlist[0])
     for on_vector in (True, False):
-        if kernel.kind != HOST_TRIP and (kernel.may_use_vector if on_vector else kernel.may_use_array or kernel.kind == ATTENTION):
+        if kernel.kind != HOST_TRIP and (
+            kernel.may_use_vector if on_vector else kernel.may_use_array or kernel.kind == ATTENTION
+        ):
             _fill_shortlist(machine, kernel, on_vector, search, work.cuts, work.shortlist)
 
     solution.budget_bytes = budget_bytes
@@ -43,7 +45,7 @@ def map_kernel(machine: Record, kernel: Record, budget_bytes: int, work: Workspa
         mapping = work.shortlist[index]
         if mapping.estimate > work.shortlist[0].estimate * search.margin and mapping.estimate > best:
             break
-        count = lower(machine, kernel, mapping, np.int64(0), np.bool_(True), work)
+        count = lower(machine, kernel, mapping, 0, True, work)
         run_commands(machine, work.commands, count, work.spans, work.units, outcome)
         if outcome.cycles + TRAFFIC_WEIGHT * outcome.dram_cycles < best:
             best = outcome.cycles + TRAFFIC_WEIGHT * outcome.dram_cycles
@@ -58,7 +60,7 @@ def _fill_shortlist(
     clear_candidate(shortlist[len(shortlist) - 1], on_vector)
     # The sums of an array take SRAM whatever else is resident, which bounds the tiles worth listing.
     most = NO_LIMIT if on_vector else search.budget_bytes
-    depths = cuts[2, : cut_depth(machine, kernel, on_vector, np.int64(NO_LIMIT), cuts[2])]
+    depths = cuts[2, : cut_depth(machine, kernel, on_vector, NO_LIMIT, cuts[2])]
     for split in range(machine.cores, 0, -1):
         if machine.cores % split or (kernel.kind == STREAM and split < machine.cores):
             continue

@@ -110,7 +110,11 @@ def describe_mapping(kernel: Record, mapping: Record) -> str:
         for axis in LOOP_ORDERS[mapping["order"]]
         if mapping["tile"][axis] < kernel["size"][axis]
     ]
-    kept = [name for part, name in ((INPUT, "input"), (WEIGHT, "weight")) if mapping["keeps"][part] and mapping["slot_bytes"][part]]
+    kept = [
+        name
+        for part, name in ((INPUT, "input"), (WEIGHT, "weight"))
+        if mapping["keeps"][part] and mapping["slot_bytes"][part]
+    ]
     words = ["vector" if mapping["on_vector"] else "array", " > ".join(loops) or "one tile"]
     if kept and loops:
         words.append(f"keeps {' and '.join(kept)}")

@@ -33,7 +33,13 @@ LEAST_SPILL_TRIPS = 3  # A tile's partial sums are stored two steps late, and mu
 
 @internal
 def try_matrix_tile(
-    machine: Record, kernel: Record, search: Record, shortlist: np.ndarray, positions: Record, channels: Record, depths: np.ndarray
+    machine: Record,
+    kernel: Record,
+    search: Record,
+    shortlist: np.ndarray,
+    positions: Record,
+    channels: Record,
+    depths: np.ndarray,
 ) -> None:
     """Lists the promising mappings that have this output tile."""
     candidate = shortlist[len(shortlist) - 1]
@@ -44,7 +50,10 @@ def try_matrix_tile(
 
     elements, run = output_tile(kernel, OUTPUT, groups, positions.outer, positions.middle, positions.inner, columns)
     output_bytes, side_bytes = tile_bytes(kernel, OUTPUT, elements), tile_bytes(kernel, SIDE, elements)
-    sums_bytes, channel_bytes = 0 if on_vector else elements * SUM_BYTES, tile_bytes(kernel, PER_CHANNEL, groups * columns)
+    sums_bytes, channel_bytes = (
+        0 if on_vector else elements * SUM_BYTES,
+        tile_bytes(kernel, PER_CHANNEL, groups * columns),
+    )
     sums_slots, channel_slots = buffers if separate_epilogue else 1, min(machine.buffer_depth, channels.trips)
     room = search.budget_bytes - buffers * (output_bytes + side_bytes) - sums_slots * sums_bytes
     if room < 0:
@@ -55,10 +64,16 @@ def try_matrix_tile(
     side = transfer_cycles(machine, kernel, SIDE, side_bytes, run) * fill
     epilogue = 0.0
     if separate_epilogue:
-        epilogue = vector_cycles(machine, elements, kernel.simple_ops, kernel.special_ops) * fill / (positions.copies * channels.copies)
+        epilogue = (
+            vector_cycles(machine, elements, kernel.simple_ops, kernel.special_ops)
+            * fill
+            / (positions.copies * channels.copies)
+        )
     input_share, weight_share = positions.input_fill * channels.input_fill, positions.copies * channels.fill
     least_bus = tiles * (store + side) + _least_load_cycles(machine, kernel, positions, channels, room)
-    least_compute = tiles * work_fill * compute_cycles(machine, kernel, on_vector, groups, rows, columns, kernel.size[DEPTH])
+    least_compute = (
+        tiles * work_fill * compute_cycles(machine, kernel, on_vector, groups, rows, columns, kernel.size[DEPTH])
+    )
     least = max(least_compute + epilogue + store, tiles * epilogue + store, least_bus)
     if machine.launch_cycles + least + TRAFFIC_WEIGHT * least_bus >= search.cutoff:
         return
@@ -72,7 +87,9 @@ def try_matrix_tile(
         depth = depths[index]
         if depth.least_cycles >= search.cutoff * machine.cores:
             continue
-        inputs, input_run = input_tile(kernel, groups, positions.outer, positions.input_height, positions.input_width, depth.inner)
+        inputs, input_run = input_tile(
+            kernel, groups, positions.outer, positions.input_height, positions.input_width, depth.inner
+        )
         weights, weight_run = weight_tile(kernel, groups, columns, depth.inner)
         input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs), tile_bytes(kernel, WEIGHT, weights)
         streaming = min(machine.buffer_depth, tiles * depth.trips)
@@ -81,7 +98,9 @@ def try_matrix_tile(
         input_load = transfer_cycles(machine, kernel, INPUT, input_bytes, input_run) * input_share * depth.fill
         weight_load = transfer_cycles(machine, kernel, WEIGHT, weight_bytes, weight_run) * weight_share * depth.fill
         weight_load += per_channel / depth.trips
-        compute = compute_cycles(machine, kernel, on_vector, groups, rows, columns, depth.inner) * work_fill * depth.work_fill
+        compute = (
+            compute_cycles(machine, kernel, on_vector, groups, rows, columns, depth.inner) * work_fill * depth.work_fill
+        )
         times = TileTimes(depth.trips, compute, latency, epilogue, store + side)
         reserve(candidate, SUMS, sums_slots, sums_bytes)
         reserve(candidate, PARTIAL, 0, 0)
@@ -96,7 +115,15 @@ def try_matrix_tile(
         free -= reserve(candidate, INPUT, everything if keeps_input else streaming, input_bytes)
         if free >= 0:
             estimate = nest_cycles(
-                machine, times, group_trips, channel_trips, positions.trips, weight_load, input_load, keeps_weight, keeps_input
+                machine,
+                times,
+                group_trips,
+                channel_trips,
+                positions.trips,
+                weight_load,
+                input_load,
+                keeps_weight,
+                keeps_input,
             )
             if estimate < search.cutoff:
                 _set_order(candidate, CHANNELS_OUTER, keeps_input, keeps_weight, True)
@@ -106,13 +133,24 @@ def try_matrix_tile(
         # Positions outermost: keep this turn's input, and all of the group's weights if they fit.
         free = room - reserve(candidate, INPUT, _ring(machine, depth.trips, group_trips * positions.trips), input_bytes)
         if input_bytes > 0 and channel_trips > 1 and positions.trips > 1 and free >= 0:
-            everything, all_channels = _ring(machine, channel_trips * depth.trips, group_trips), _ring(machine, channel_trips, group_trips)
+            everything, all_channels = (
+                _ring(machine, channel_trips * depth.trips, group_trips),
+                _ring(machine, channel_trips, group_trips),
+            )
             keeps_weight = everything * weight_bytes + all_channels * channel_bytes <= free
             free -= reserve(candidate, WEIGHT, everything if keeps_weight else streaming, weight_bytes)
             free -= reserve(candidate, PER_CHANNEL, all_channels if keeps_weight else buffers, channel_bytes)
             if free >= 0:
                 estimate = nest_cycles(
-                    machine, times, group_trips, positions.trips, channel_trips, input_load, weight_load, True, keeps_weight
+                    machine,
+                    times,
+                    group_trips,
+                    positions.trips,
+                    channel_trips,
+                    input_load,
+                    weight_load,
+                    True,
+                    keeps_weight,
                 )
                 if estimate < search.cutoff:
                     _set_order(candidate, POSITIONS_OUTER, True, keeps_weight, keeps_weight)
@@ -120,12 +158,25 @@ def try_matrix_tile(
 
         # Depth outside the positions: each weight tile is loaded once, and the sums go to DRAM and back.
         if could_spill and room - (2 * buffers - sums_slots) * sums_bytes >= 0:
-            free = room + sums_slots * sums_bytes - streaming * (input_bytes + weight_bytes) - channel_slots * channel_bytes
+            free = (
+                room
+                + sums_slots * sums_bytes
+                - streaming * (input_bytes + weight_bytes)
+                - channel_slots * channel_bytes
+            )
             free -= reserve(candidate, SUMS, buffers, sums_bytes) + reserve(candidate, PARTIAL, buffers, sums_bytes)
             spill = dram_cycles(machine, float(sums_bytes), float(sums_bytes)) * fill * (1 - 1 / depth.trips)
             times = TileTimes(1, compute, latency, epilogue / depth.trips, spill + (store + side) / depth.trips)
             estimate = nest_cycles(
-                machine, times, channels.trips, depth.trips, positions.trips, weight_load, input_load + spill, True, False
+                machine,
+                times,
+                channels.trips,
+                depth.trips,
+                positions.trips,
+                weight_load,
+                input_load + spill,
+                True,
+                False,
             )
             if free >= 0 and estimate < search.cutoff:
                 reserve(candidate, INPUT, streaming, input_bytes)
@@ -139,17 +190,30 @@ def try_matrix_tile(
 def _least_load_cycles(machine: Record, kernel: Record, positions: Record, channels: Record, room: int) -> float:
     """No depth and no order loads the inputs and weights of this output tile in less."""
     depth, channel_trips = kernel.size[DEPTH], channels.trips // channels.outer_trips
-    input_bytes = channels.outer * positions.outer * positions.input_height * positions.input_width * depth * kernel.dram_bytes[INPUT]
-    weight_bytes = channels.outer * channels.inner * depth * kernel.window[0] * kernel.window[1] * kernel.dram_bytes[WEIGHT]
+    input_bytes = (
+        channels.outer
+        * positions.outer
+        * positions.input_height
+        * positions.input_width
+        * depth
+        * kernel.dram_bytes[INPUT]
+    )
+    weight_bytes = (
+        channels.outer * channels.inner * depth * kernel.window[0] * kernel.window[1] * kernel.dram_bytes[WEIGHT]
+    )
     inputs = input_bytes * positions.input_fill * channels.input_fill
     weights = weight_bytes * positions.copies * channels.fill
     inputs_once, weights_once = inputs / channel_trips, weights / positions.trips
     sums = 2 * SUM_BYTES * channels.outer * channels.inner * positions.outer * positions.middle * positions.inner
     least = inputs + min(weights, weights_once + sums * positions.fill * channels.fill)
     if input_bytes <= room:
-        least = min(least, inputs_once + (weights_once if input_bytes + channel_trips * weight_bytes <= room else weights))
+        least = min(
+            least, inputs_once + (weights_once if input_bytes + channel_trips * weight_bytes <= room else weights)
+        )
     if weight_bytes <= room:
-        least = min(least, weights_once + (inputs_once if weight_bytes + positions.trips * input_bytes <= room else inputs))
+        least = min(
+            least, weights_once + (inputs_once if weight_bytes + positions.trips * input_bytes <= room else inputs)
+        )
     return least * positions.trips * channels.trips * machine.dram_cycles_per_byte
 
 

@@ -15,14 +15,20 @@ from simulator.report import Report
 __all__ = ["latency_floor_s", "simulate", "warm_up"]
 
 
-def simulate(workload: Workload, hardware: Hardware | str | os.PathLike[str] = "edge", *, strict: bool = False) -> Report:
+def simulate(
+    workload: Workload, hardware: Hardware | str | os.PathLike[str] = "edge", *, strict: bool = False
+) -> Report:
     """Compiles the workload for the hardware and simulates it. With `strict`, a host op is an error."""
     if not isinstance(workload, Workload):
-        raise InputError(f"simulate takes a Workload, not a {type(workload).__name__}; make one with dse.capture(model, *inputs)")
+        raise InputError(
+            f"simulate takes a Workload, not a {type(workload).__name__}; make one with dse.capture(model, *inputs)"
+        )
     if not isinstance(hardware, Hardware):
         hardware = Hardware.load(hardware)
     if strict and workload.host_ops:
-        raise InputError(f"no cost model for {', '.join(dict.fromkeys(workload.host_ops))}; register one, or run without strict")
+        raise InputError(
+            f"no cost model for {', '.join(dict.fromkeys(workload.host_ops))}; register one, or run without strict"
+        )
     warm_up()
     compilation = compile_workload(workload, hardware)
     rows, areas_mm2 = compilation.rows, area_by_unit_mm2(hardware)

@@ -43,7 +43,9 @@ def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
     _check_sizes(workload)
     graph = fusion.fuse(workload, hardware)
     all_layers = layers.layers_of(graph, hardware)
-    tensors = candidates(graph, all_layers, DTYPE_BYTES[hardware.dtype], hardware.cores) if hardware.keep_activations else []
+    tensors = (
+        candidates(graph, all_layers, DTYPE_BYTES[hardware.dtype], hardware.cores) if hardware.keep_activations else []
+    )
     plans = plan_ladder(tensors, len(all_layers))
     _, writers = graph.accesses()
     not_prefetched = {*writers, *(tensor.buffer for tensor in tensors)}
@@ -62,12 +64,16 @@ def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
         )
     kernels, kernel_of = _distinct_kernels(graph, all_layers, plans, prefetchable)
     stacks, carried = np.array([plan.stack_bytes for plan in plans]), np.array([plan.carried_bytes for plan in plans])
-    return Prepared(graph, all_layers, plans, prefetchable, Problem(kernels, kernel_of, stacks, carried, facts), workload.host_ops)
+    return Prepared(
+        graph, all_layers, plans, prefetchable, Problem(kernels, kernel_of, stacks, carried, facts), workload.host_ops
+    )
 
 
 def _check_sizes(workload: Workload) -> None:
     if workload.macs > MOST_MACS:
-        raise InputError(f"the model has {workload.macs:.3g} MACs and the limit is {MOST_MACS:.3g}; use a smaller input")
+        raise InputError(
+            f"the model has {workload.macs:.3g} MACs and the limit is {MOST_MACS:.3g}; use a smaller input"
+        )
     for op in workload.ops:
         if (elements := max((view.elements for view in (*op.inputs, *op.outputs)), default=0)) > MOST_TENSOR_ELEMENTS:
             raise InputError(

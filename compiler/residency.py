@@ -67,7 +67,9 @@ def candidates(graph: Graph, layers: Sequence[Layer], value_bytes: int, cores: i
     for index, layer in enumerate(layers):
         for operand in layer.operands:
             root = graph.root(operand.view.buffer)
-            if graph.buffers[root].role is not Role.ACTIVATION and (operand.part == OUTPUT or not (operand.whole or root in uses)):
+            if graph.buffers[root].role is not Role.ACTIVATION and (
+                operand.part == OUTPUT or not (operand.whole or root in uses)
+            ):
                 pinned.add(root)
             if layer.fields["kind"] == HOST_TRIP:
                 pinned.add(root)

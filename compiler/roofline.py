@@ -12,7 +12,9 @@ def least_cycles(prepared: Prepared, hardware: Hardware) -> float:
     problem, cycles_per_ns = prepared.problem, hardware.clock_mhz / 1000
     kernels = problem.kernels[problem.kernel_of[0, :, 0]]
     size = kernels["size"].astype(float)
-    elements = size[:, : WIDTH + 1].prod(axis=1) * np.where(kernels["kind"] == ATTENTION, size[:, DEPTH], size[:, CHANNEL])
+    elements = size[:, : WIDTH + 1].prod(axis=1) * np.where(
+        kernels["kind"] == ATTENTION, size[:, DEPTH], size[:, CHANNEL]
+    )
     lane_cycles = elements * (kernels["simple_ops"] + kernels["special_ops"] * hardware.special_op_cycles)
     vector = lane_cycles / (hardware.vector_lanes * hardware.cores * hardware.vector_efficiency)
     array = problem.facts["macs"] / hardware.peak_macs_per_cycle

@@ -53,10 +53,10 @@ def choose_plan(machine: Record, problem: Problem, memo: Memo, work: Workspace, 
     for plan in range(len(problem.kernel_of) - 1, -1, -1):
         if not _fits(machine, problem.stack_bytes[plan]):
             continue
-        least_cost = _route(machine, problem, memo, work, plan, np.bool_(True))
+        least_cost = _route(machine, problem, memo, work, plan, True)
         if least_cost * CLOSE_ENOUGH >= best_cost:
             break
-        cost = _route(machine, problem, memo, work, plan, np.bool_(False))
+        cost = _route(machine, problem, memo, work, plan, False)
         if cost < best_cost:
             best_plan, best_cost, prefetched = plan, cost, 0
             for layer in range(len(choices) - 1, -1, -1):
@@ -112,7 +112,9 @@ def _route(machine: Record, problem: Problem, memo: Memo, work: Workspace, plan:
                 if costs[prefetched] >= best or reserved > machine.resident_limit_bytes:
                     continue
                 budget = machine.sram_bytes if relaxed else machine.sram_bytes - reserved
-                solution = _solve(machine, problem.kernels, problem.kernel_of[plan, layer, prefetched], budget, memo, work)
+                solution = _solve(
+                    machine, problem.kernels, problem.kernel_of[plan, layer, prefetched], budget, memo, work
+                )
                 outcome = memo.solutions[solution].outcome
                 cycles, bus_cycles = outcome.cycles, outcome.dram_cycles
                 if next_prefetched:

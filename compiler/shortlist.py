@@ -36,13 +36,23 @@ def reserve(candidate: Record, part: int, slots: int, slot_bytes: int) -> int:
 
 @internal
 def enter(
-    machine: Record, search: Record, shortlist: np.ndarray, estimate: float, positions: Record, channels: Record, depth: int
+    machine: Record,
+    search: Record,
+    shortlist: np.ndarray,
+    estimate: float,
+    positions: Record,
+    channels: Record,
+    depth: int,
 ) -> None:
     """Completes the candidate with its cuts, and lists it. Its estimate must be below the cutoff."""
     candidate, capacity = shortlist[len(shortlist) - 1], len(shortlist) - 1
     candidate.estimate = estimate
     candidate.tile[GROUP], candidate.tile[CHANNEL], candidate.tile[DEPTH] = channels.outer, channels.inner, depth
-    candidate.tile[BATCH], candidate.tile[HEIGHT], candidate.tile[WIDTH] = positions.outer, positions.middle, positions.inner
+    candidate.tile[BATCH], candidate.tile[HEIGHT], candidate.tile[WIDTH] = (
+        positions.outer,
+        positions.middle,
+        positions.inner,
+    )
     for axis in range(AXIS_COUNT):
         candidate.split[axis] = 1
     candidate.split[positions.split_axis] = search.position_split

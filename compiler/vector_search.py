@@ -55,28 +55,45 @@ def try_stream_tile(
 
 @internal
 def try_attention_tile(
-    machine: Record, kernel: Record, search: Record, shortlist: np.ndarray, positions: Record, heads: Record, depths: np.ndarray
+    machine: Record,
+    kernel: Record,
+    search: Record,
+    shortlist: np.ndarray,
+    positions: Record,
+    heads: Record,
+    depths: np.ndarray,
 ) -> None:
     candidate = shortlist[len(shortlist) - 1]
     queries, tiles = heads.outer * positions.inner, heads.trips * positions.trips
     fill, work_fill = heads.fill * positions.fill, heads.work_fill * positions.work_fill
     buffers, latency = min(machine.buffer_depth, tiles), array_latency_cycles(machine)
     query_bytes, output_bytes = tile_bytes(kernel, INPUT, queries), tile_bytes(kernel, OUTPUT, queries)
-    room = search.budget_bytes - reserve(candidate, INPUT, buffers, query_bytes) - reserve(candidate, OUTPUT, buffers, output_bytes)
+    room = (
+        search.budget_bytes
+        - reserve(candidate, INPUT, buffers, query_bytes)
+        - reserve(candidate, OUTPUT, buffers, output_bytes)
+    )
     room -= reserve(candidate, SUMS, buffers, queries * kernel.size[CHANNEL] * SUM_BYTES)
     room -= reserve(candidate, STATISTICS, buffers, queries * STATISTICS_A_QUERY * SUM_BYTES)
-    ends = transfer_cycles(machine, kernel, INPUT, query_bytes, UNBROKEN) + transfer_cycles(machine, kernel, OUTPUT, output_bytes, UNBROKEN)
+    ends = transfer_cycles(machine, kernel, INPUT, query_bytes, UNBROKEN) + transfer_cycles(
+        machine, kernel, OUTPUT, output_bytes, UNBROKEN
+    )
     candidate.keeps[INPUT] = True
     for index in range(len(depths) if room > 0 else 0):
         depth = depths[index]
         keys, steps = depth.inner, tiles * depth.trips
         # Keys, values and masks are in use for a step longer than scores, as the two products are staggered.
         score_slots, load_slots = min(machine.buffer_depth, steps), min(2 * machine.buffer_depth - 1, steps)
-        key_bytes, shared_mask_bytes = tile_bytes(kernel, WEIGHT, heads.outer * keys), tile_bytes(kernel, PER_CHANNEL, heads.outer * keys)
+        key_bytes, shared_mask_bytes = (
+            tile_bytes(kernel, WEIGHT, heads.outer * keys),
+            tile_bytes(kernel, PER_CHANNEL, heads.outer * keys),
+        )
         mask_bytes = tile_bytes(kernel, SIDE, queries * keys)
         free = room - reserve(candidate, SCORES, score_slots, queries * keys * SUM_BYTES)
         free -= reserve(candidate, PROBABILITIES, score_slots, queries * (keys * kernel.value_bytes + SUM_BYTES))
-        free -= reserve(candidate, PER_CHANNEL, load_slots, shared_mask_bytes) + reserve(candidate, SIDE, load_slots, mask_bytes)
+        free -= reserve(candidate, PER_CHANNEL, load_slots, shared_mask_bytes) + reserve(
+            candidate, SIDE, load_slots, mask_bytes
+        )
         all_keys = depth.trips + (2 * machine.buffer_depth - 2 if heads.trips > 1 else 0)
         keeps_keys = positions.trips > 1 and all_keys * key_bytes <= free
         if reserve(candidate, WEIGHT, all_keys if keeps_keys else load_slots, key_bytes) > free:
@@ -87,11 +104,20 @@ def try_attention_tile(
         key_load = transfer_cycles(machine, kernel, WEIGHT, key_bytes, UNBROKEN) * key_share
         load = transfer_cycles(machine, kernel, PER_CHANNEL, shared_mask_bytes, keys) * key_share
         load += (transfer_cycles(machine, kernel, SIDE, mask_bytes, keys) * depth.fill + ends / depth.trips) * fill
-        products = compute_cycles(machine, kernel, False, heads.outer, positions.inner, heads.inner, keys) * work_fill * depth.work_fill
-        softmax = softmax_cycles(machine, kernel, queries, keys) * depth.fill + normalize_cycles(machine, kernel, queries) / depth.trips
+        products = (
+            compute_cycles(machine, kernel, False, heads.outer, positions.inner, heads.inner, keys)
+            * work_fill
+            * depth.work_fill
+        )
+        softmax = (
+            softmax_cycles(machine, kernel, queries, keys) * depth.fill
+            + normalize_cycles(machine, kernel, queries) / depth.trips
+        )
         softmax *= fill / (heads.copies * positions.copies)
         loading_steps = heads.trips * depth.trips if keeps_keys else steps
-        estimate = machine.launch_cycles + 2 * (machine.dram_latency_cycles + latency) + load + key_load + products + softmax
+        estimate = (
+            machine.launch_cycles + 2 * (machine.dram_latency_cycles + latency) + load + key_load + products + softmax
+        )
         estimate += (loading_steps - 1) * attention_step_cycles(machine, products, softmax, latency, load + key_load)
         estimate += (steps - loading_steps) * attention_step_cycles(machine, products, softmax, latency, load)
         estimate += TRAFFIC_WEIGHT * (steps * load + loading_steps * key_load)

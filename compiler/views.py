@@ -5,7 +5,9 @@ from compiler.workload import Buffer, View
 
 def moving_axes(view: View) -> list[tuple[int, int]]:
     """Stride and size of the axes along which the view really moves, innermost first."""
-    return sorted((abs(stride), size) for size, stride in zip(view.shape, view.strides, strict=True) if size > 1 and stride)
+    return sorted(
+        (abs(stride), size) for size, stride in zip(view.shape, view.strides, strict=True) if size > 1 and stride
+    )
 
 
 def run_elements(view: View) -> int:

@@ -14,7 +14,9 @@ from simulator.jit import Record, inlined, internal
 # fills in three; a loop whose body is that long already needs less.
 SHORT_BODY_TILES = 3
 DEPTH_TURNS, SHORT_BODY_TURNS, LONG_BODY_TURNS = (2, 2), (3, 2), (2, 1)
-MOST_WALKED_STEPS = (sum(DEPTH_TURNS) + 1) * (sum(SHORT_BODY_TURNS) + 1) * (sum(LONG_BODY_TURNS) + 1) ** (AXIS_COUNT - 2)
+MOST_WALKED_STEPS = (
+    (sum(DEPTH_TURNS) + 1) * (sum(SHORT_BODY_TURNS) + 1) * (sum(LONG_BODY_TURNS) + 1) ** (AXIS_COUNT - 2)
+)
 
 LOOP = np.dtype(
     [

@@ -31,7 +31,10 @@ class Workspace(NamedTuple):
 
 
 def new_workspace(
-    cores: int, steps: int = MOST_WALKED_STEPS, shortlist_length: int = SHORTLIST_LENGTH, margin: float = SHORTLIST_MARGIN
+    cores: int,
+    steps: int = MOST_WALKED_STEPS,
+    shortlist_length: int = SHORTLIST_LENGTH,
+    margin: float = SHORTLIST_MARGIN,
 ) -> Workspace:
     search = np.zeros(1, SEARCH)
     search["margin"] = margin

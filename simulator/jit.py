@@ -16,6 +16,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 from simulator.cache_folder import cache_folder
+from simulator.jit_internals import InnerFunction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # One element of a NumPy structured array; compiled code reads its fields as attributes.
@@ -36,11 +37,11 @@ def compiled(function: Function) -> Function:
 
 
 def internal(function: Function) -> Function:
-    return cast(Function, numba.njit(no_cpython_wrapper=True, **_OPTIONS)(function))
+    return cast(Function, InnerFunction(function, _OPTIONS))
 
 
 def inlined(function: Function) -> Function:
-    return cast(Function, numba.njit(no_cpython_wrapper=True, forceinline=True, **_OPTIONS)(function))
+    return cast(Function, InnerFunction(function, _OPTIONS | {"forceinline": True}))
 
 
 @cache

@@ -1,0 +1,53 @@
+"""Makes the first compile several times shorter. It rests on Numba's internals, so Numba's version is bounded.
+
+Left alone, Numba optimizes and emits machine code for every function together with all that it calls, so a leaf is
+compiled again at each level above it; and it compiles a function anew for each constant that it is called with.
+Here an inner function is compiled once, to unoptimized IR, and only the entry point that links it is optimized.
+"""
+
+from types import SimpleNamespace
+from typing import Any
+
+from numba.core import types
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Compiler
+from numba.core.registry import CPUDispatcher
+
+
+class _LinkOnlyLibrary(JITCodeLibrary):
+    @property
+    def codegen(self) -> Any:
+        return SimpleNamespace(set_env=lambda name, environment: None)  # Only calls from Python need one.
+
+    def _optimize_functions(self, module: Any) -> None:
+        pass
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+    def get_pointer_to_function(self, name: str) -> int:
+        self._ensure_finalized()
+        return 0
+
+
+class _LinkOnlyCompiler(Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), "inner")
+
+
+class InnerFunction(CPUDispatcher):
+    """A function that only compiled code can call."""
+
+    def __init__(self, function: Any, options: dict[str, bool]) -> None:
+        options = {**options, "nopython": True, "no_cpython_wrapper": True, "no_rewrites": True}
+        super().__init__(function, targetoptions=options, pipeline_class=_LinkOnlyCompiler)
+
+    def get_call_template(self, args: Any, kws: Any) -> Any:
+        return super().get_call_template(tuple(types.unliteral(argument) for argument in args), kws)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        raise TypeError(f"{self.__name__} has no machine code of its own; call it from a `compiled` function")
