@@ -1,0 +1,39 @@
+"""Arguments and output that several commands share."""
+
+import argparse
+from collections.abc import Iterable, Sequence
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from dse.study.names import printable
+from simulator.hardware import Hardware
+from simulator.hardware_files import apply_settings
+
+
+def add_input_option(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--input", metavar="SHAPE", help="the model's input, such as 1x3x224x224")
+
+
+def add_hardware_options(parser: argparse.ArgumentParser, default: str | None = "edge") -> None:
+    about = "a preset or a hardware file" + (f" (default: {default})" if default else "")
+    parser.add_argument("--hardware", metavar="NAME|FILE", default=default, help=about)
+    parser.add_argument(
+        "--set", metavar="KEY=VALUE", action="append", default=[], dest="settings", help="change a hardware key"
+    )
+
+
+def hardware_of(arguments: argparse.Namespace) -> Hardware:
+    return apply_settings(Hardware.load(arguments.hardware), arguments.settings)
+
+
+def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:
+    """The first `left` columns hold text and the others numbers. A narrow window wraps lines and cuts nothing short."""
+    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
+    for column, heading in enumerate(headings):
+        table.add_column(Text(heading), justify="left" if column < left else "right", no_wrap=True)
+    for row in rows:
+        table.add_row(*(Text(printable(cell)) for cell in row))
+    Console(highlight=False, width=10_000).print(table)

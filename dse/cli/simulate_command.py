@@ -1,0 +1,101 @@
+"""`dse simulate`: one model on one design."""
+
+import argparse
+import json
+import sys
+import warnings
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+from dse.cli.options import add_hardware_options, add_input_option, hardware_of, print_table
+from dse.cli.units import count, quantity
+from dse.study.names import printable
+from dse.zoo import build_model, load_workload
+from simulator.errors import ModelingWarning
+from simulator.hardware import Hardware
+from simulator.report import Report
+
+MOST_OPS_SHOWN = 4
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("model", metavar="MODEL", help="a name from `dse list`, hf:REPO, file.py:factory or a file")
+    add_hardware_options(parser)
+    add_input_option(parser)
+    parser.add_argument("--json", action="store_true", help="print the report alone, as JSON")
+    parser.add_argument("--strict", action="store_true", help="refuse a model that has an op with no cost model")
+    parser.add_argument("--verify", action="store_true", help="run the program on real numbers, against PyTorch")
+    parser.add_argument("--trace", metavar="FILE", type=Path, help="write a timeline for Perfetto")
+
+
+def run(arguments: argparse.Namespace) -> int:
+    hardware = hardware_of(arguments)
+    workload = load_workload(arguments.model, arguments.input)
+    from compiler.pipeline import simulate
+
+    report = simulate(workload, hardware, strict=arguments.strict)
+    if report.host_ops:
+        names = ", ".join(dict.fromkeys(report.host_ops))
+        warnings.warn(f"costed as trips to the host, for want of a cost model: {names}", ModelingWarning, stacklevel=1)
+    if arguments.trace:
+        from dse.reporting.trace import write_trace
+
+        write_trace(workload, hardware, arguments.trace)
+    if arguments.json:
+        print(json.dumps(report.to_dict(), indent=2))
+    else:
+        _print_report(arguments.model, report)
+    if arguments.trace:
+        print(f"Wrote {printable(arguments.trace)}; open it at https://ui.perfetto.dev", file=sys.stderr)
+    return _verify(arguments, hardware) if arguments.verify else 0
+
+
+def _print_report(model: str, report: Report) -> None:
+    columns = report.layer_columns()
+    layers = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    headings = ("layer", "ops", "bound", "cycles", "share", "MACs", "utilization", "DRAM")
+    print_table(headings, (_layer_row(layer, report.cycles) for layer in layers), left=3)
+
+    cycles_by_cause: Counter[str] = Counter()
+    for layer in layers:
+        cycles_by_cause[layer["bound"]] += layer["cycles"]
+    causes = ", ".join(f"{cause} {cycles / report.cycles:.0%}" for cause, cycles in cycles_by_cause.most_common())
+    print(f"\n{printable(model)} on {_describe(report.hardware)}")
+    for label, text in (
+        ("latency", f"{quantity('latency_s', report.latency_s)} ({report.cycles:,} cycles)"),
+        ("bound by", causes or "nothing: the model runs no op"),
+        ("utilization", f"{report.utilization:.1%} ({report.macs:,} MACs)"),
+        ("DRAM traffic", count(report.dram_bytes, "B")),
+        ("energy", f"{quantity('energy_j', report.energy_j)} ({quantity('power_w', report.power_w)})"),
+        ("area", quantity("area_mm2", report.area_mm2)),
+        ("host ops", len(report.host_ops) or "none"),
+        *(("note", printable(note)) for note in report.notes),
+    ):
+        print(f"  {label:<14}{text}")
+
+
+def _layer_row(layer: dict[str, Any], total_cycles: int) -> tuple[str, ...]:
+    ops = layer["ops"].split("+")
+    shown = ops if len(ops) <= MOST_OPS_SHOWN else [*ops[: MOST_OPS_SHOWN - 1], f"{len(ops) - MOST_OPS_SHOWN + 1} more"]
+    work = (count(layer["macs"]), f"{layer['utilization']:.0%}") if layer["macs"] else ("", "")
+    time = f"{layer['cycles']:,}", f"{layer['cycles'] / total_cycles:.1%}"
+    return layer["name"], "+".join(shown), layer["bound"], *time, *work, count(layer["dram_bytes"], "B")
+
+
+def _describe(hardware: Hardware) -> str:
+    arrays = f"{hardware.array_rows}×{hardware.array_cols} {hardware.dataflow} {hardware.dtype}"
+    core = f"{f'{hardware.arrays_per_core} of ' * (hardware.arrays_per_core > 1)}{arrays}"
+    core += f", {hardware.vector_lanes:,} lanes, {hardware.sram_kib:,} KiB"
+    cores = f"{hardware.cores} cores of ({core})" if hardware.cores > 1 else core
+    return f"{cores}, {hardware.dram_gb_s:,g} GB/s, {hardware.clock_mhz:,g} MHz"
+
+
+def _verify(arguments: argparse.Namespace, hardware: Hardware) -> int:
+    from compiler.executor import verify
+    from compiler.frontends.pytorch import record
+
+    example = build_model(arguments.model, arguments.input)
+    result = verify(record(example.model, *example.args, **example.kwargs), hardware)
+    print(printable(result), file=sys.stderr if arguments.json or not result.matches else sys.stdout)
+    return 0 if result.matches else 1
