@@ -58,7 +58,7 @@ def _loop(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
     scanned: list[list[Tensor]] = [[] for _ in body.output[1 + len(carried) :]]
     for trip in range(most_trips):
         is_known = has_condition and condition.value is not None
-        if is_known and not condition.value.all():
+        if is_known and not np.all(condition.value):
             break
         if not is_known and most_trips >= _ENDLESS:
             raise InputError(

@@ -145,6 +145,6 @@ def blame(place: object) -> Iterator[None]:
         raise
     except InputError as error:
         raise PlacedError(f"{place}: {error}") from error
-    except (ArithmeticError, AttributeError, LookupError, RuntimeError, TypeError, ValueError) as error:
+    except Exception as error:
         cause = f"{type(error).__name__}: {error}"
         raise PlacedError(f"{place} is malformed ({cause:.200}); export the model again") from error

@@ -45,6 +45,8 @@ def infer(schema: defs.OpSchema, node: onnx.NodeProto, step: Step, opsets: Mappi
     operands = {name: tensor for name, tensor in zip(node.input, step.inputs, strict=True) if name}
     if step.op == "Range":  # Runtimes take a vector of one element for a scalar, and files rely on it.
         operands = {name: _as_scalar(tensor) for name, tensor in operands.items()}
+    if step.op == "Pad" and step.input(3) and (axes := step.integers(3)):  # The inference reads them only as int64.
+        operands[node.input[3]] = constant(np.array(axes, np.int64))
     values = {
         name: numpy_helper.from_array(tensor.value, name)
         for name, tensor in operands.items()

@@ -18,10 +18,18 @@ def layer_name(node: onnx.NodeProto, inputs: Sequence[object]) -> str:
     weight = inputs[1] if node.op_type in _WEIGHTED and len(inputs) > 1 else None
     if isinstance(weight, Tensor) and weight.name.endswith(".weight"):
         return weight.name.removesuffix(".weight")
-    for entry in node.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes":  # "['', 'layer1', 'layer1.0', 'relu']": the last is the op.
-            return ["", "", *re.findall(r"'([^']*)'", str(entry.value))][-2]
-    return name
+    scopes = _name_scopes(node)
+    return scopes[-2] if len(scopes) > 1 else name
+
+
+def has_folded_batch_norm(node: onnx.NodeProto) -> bool:
+    return any("batch_norm" in op for op in _name_scopes(node)[-1:])
+
+
+def _name_scopes(node: onnx.NodeProto) -> list[str]:
+    """The dynamo exporter's ['', 'layer1', 'layer1.0', 'relu']: the modules, and last the op."""
+    stored = (entry.value for entry in node.metadata_props if entry.key == "pkg.torch.onnx.name_scopes")
+    return re.findall(r"'([^']*)'", str(next(stored, "")))
 
 
 def _from_scopes(scopes: list[str]) -> str:

@@ -1,5 +1,6 @@
 """Gives each output of a node a definite shape: inferred, else declared by the file, else bounded, else refused."""
 
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 import onnx
@@ -29,7 +30,7 @@ def make_outputs(
     is_constant = bool(operands) and step.op not in RANDOM_OPS and all(each.is_constant for each in operands)
     is_known = is_constant and all(each.value is not None for each in operands)
     is_known = is_known and has_rule(step) and step.op not in _NEVER_EVALUATED
-    inferred = infer(schema, node, step, scope.opsets) if schema else [(None, 0)] * len(node.output)
+    inferred: Sequence[Inferred] = infer(schema, node, step, scope.opsets) if schema else [(None, 0)] * len(node.output)
     values = evaluate(node, step, scope.opsets) if is_known and step.op in _SIZED_BY_VALUES else None
     if values:
         inferred = [(list(value.shape), dtype) for value, (_, dtype) in zip(values, inferred, strict=False)]
@@ -58,7 +59,9 @@ def _settle(tracer: "Tracer", step: Step, index: int, inferred: Inferred, declar
         dims = _completed(dims, [tracer.symbols.get(dim, dim) if isinstance(dim, str) else dim for dim in stated])
     if _is_open(dims) and (bound := upper_bound(step, index)) is not None:
         _refuse_if_data_is_absent(tracer, step)
-        tracer.notes.add("Sizes that depend on the data are taken at their upper bounds", step.label)
+        tracer.notes.add(
+            "Sizes that depend on the data are taken at their upper bounds, which can cost far more", step.label
+        )
         dims = _completed(dims, list(bound))
     if _is_open(dims) and first and not has_rule(step):
         tracer.notes.add("The file does not give the output's shape, so the first input's is assumed", step.label)

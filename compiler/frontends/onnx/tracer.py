@@ -12,11 +12,13 @@ from onnx import defs, helper
 
 from compiler.frontends.onnx import control_flow, quantized, sequences
 from compiler.frontends.onnx.graph import MAX_NODES, Notes, Step, Tensor, blame, constant, is_float, present
-from compiler.frontends.onnx.inference import find_schema, type_of
-from compiler.frontends.onnx.layer_names import layer_name
+from compiler.frontends.onnx.inference import find_schema
+from compiler.frontends.onnx.layer_names import has_folded_batch_norm, layer_name
 from compiler.frontends.onnx.lowering import has_rule
 from compiler.frontends.onnx.model_file import Constants
 from compiler.frontends.onnx.node_outputs import make_outputs
+from compiler.frontends.onnx.nodes import decode, in_running_order, standard_definition, with_arguments
+from compiler.frontends.onnx.rules import matrix
 from compiler.frontends.onnx.rules.movement import VIEW_OPS
 from simulator.errors import InputError
 
@@ -76,12 +78,12 @@ class Tracer:
         if scope.depth > MAX_NESTING:
             raise InputError(f"functions and subgraphs nest past the limit of {MAX_NESTING} levels")
         scope = replace(scope, depth=scope.depth + 1)
-        for node in _in_running_order(nodes):
+        for node in in_running_order(nodes):
             self.nodes_visited += 1
             with blame(f"{node.op_type} node '{node.name or next(iter(node.output), '')}'"):
                 if self.nodes_visited > MAX_NODES:
                     raise InputError(f"with its loops unrolled, the model is past the limit of {MAX_NODES:,} nodes")
-                results = self._run_node(_with_arguments(node, scope.arguments), scope)
+                results = self._run_node(with_arguments(node, scope.arguments), scope)
                 scope.values.update(zip(node.output, results, strict=False))
         return [_look_up(name, scope) for name in outputs]
 
@@ -95,7 +97,7 @@ class Tracer:
             op=f"{domain}.{node.op_type}" if domain else node.op_type,
             inputs=inputs,
             outputs=[name or None for name in node.output],
-            attrs={each.name: _decode(each) for each in (*defaults, *node.attribute) if each.type},
+            attrs={each.name: decode(each) for each in (*defaults, *node.attribute) if each.type},
             module=scope.module or layer_name(node, inputs),
             opset=opset,
         )
@@ -107,14 +109,20 @@ class Tracer:
             return [folded]
         if schema is None and has_rule(step):
             raise InputError(f"opset {opset} has no such op; export the model again")
-        if schema and not has_rule(step) and (function := _definition(schema, node, step)):
+        if schema and not has_rule(step) and (function := standard_definition(schema, node, step)):
             return self._inline(function, node, step, defaults, replace(scope, module=step.module))
 
         step.inputs = inputs if schema else present(inputs)
         step.outputs = make_outputs(self, schema, node, step, scope)
+        if step.op in ("Conv", "ConvTranspose") and step.input(2) is None and has_folded_batch_norm(node):
+            # An untrained batch norm shifts by zero, and the exporter drops that; cost must not depend on training.
+            (output,) = present(step.outputs)
+            step.inputs[2:] = [Tensor(output.shape[1:2], output.dtype, is_constant=True)]
         # Work on constants alone is done at compile time. Their views are kept, so that shared weights stay shared.
         if step.op in VIEW_OPS or not all(tensor.is_constant for tensor in present(step.outputs)):
             self.record(step)
+        elif step.op in matrix.RULES:
+            self.notes.add("Products that depend only on weights and constants are folded away", step.label)
         return step.outputs
 
     def _fold(self, step: Step) -> Any:
@@ -186,51 +194,3 @@ def _look_up(name: str, scope: Scope) -> Any:
     if name and name not in scope.values:
         raise InputError(f"nothing produces the tensor '{name}'; export the model again")
     return scope.values[name] if name else None
-
-
-def _in_running_order(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """The standard asks for this order, but graph editors often append a node at the end, and runtimes allow it."""
-    nodes = list(nodes)
-    producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    ordered, seen = [], set()
-    pending = [(index, False) for index in reversed(range(len(nodes)))]
-    while pending:
-        index, is_ready = pending.pop()
-        if is_ready:
-            ordered.append(nodes[index])
-        elif index not in seen:
-            seen.add(index)
-            pending.append((index, True))
-            pending += [(producer[name], False) for name in nodes[index].input if name in producer]
-    return ordered
-
-
-def _decode(attribute: onnx.AttributeProto) -> Any:
-    value = helper.get_attribute_value(attribute)
-    return value.decode(errors="replace") if isinstance(value, bytes) else value
-
-
-def _with_arguments(node: onnx.NodeProto, arguments: Mapping[str, onnx.AttributeProto]) -> onnx.NodeProto:
-    """A node of a function's body, with the attributes that it takes from the call."""
-    if not any(each.ref_attr_name for each in node.attribute):
-        return node
-    bound = onnx.NodeProto()
-    bound.CopyFrom(node)
-    del bound.attribute[:]
-    for attribute in node.attribute:
-        if source := arguments.get(attribute.ref_attr_name) if attribute.ref_attr_name else attribute:
-            bound.attribute.append(source)
-            bound.attribute[-1].name = attribute.name
-    return bound
-
-
-def _definition(schema: defs.OpSchema, node: onnx.NodeProto, step: Step) -> onnx.FunctionProto | None:
-    """The standard's own definition of an op in terms of simpler ones, where it has one."""
-    if schema.has_context_dependent_function:
-        types = [
-            helper.make_sequence_type_proto(type_of(each[0])) if isinstance(each, list) else type_of(each)
-            for each in step.inputs
-        ]
-        body = schema.get_context_dependent_function(node.SerializeToString(), [t.SerializeToString() for t in types])
-        return onnx.FunctionProto.FromString(body) if body else None
-    return schema.function_body if schema.has_function else None

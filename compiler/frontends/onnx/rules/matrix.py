@@ -1,6 +1,7 @@
 """Convolutions, matrix products and attention."""
 
 import math
+from typing import Any
 
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, Tensor, present, shape_text
@@ -46,7 +47,7 @@ def _deformable_conv(builder: Builder, step: Step) -> None:
     emit_matmul(builder, builder.reshape(weight, (groups, filters // groups, depth)), columns, output, *bias)
 
 
-def emit_matmul(builder: Builder, a: View, b: View, output: View, addend: View | None = None, **attrs: float) -> None:
+def emit_matmul(builder: Builder, a: View, b: View, output: View, addend: View | None = None, **attrs: Any) -> None:
     if a.shape[-1] != b.shape[-2]:
         raise InputError(f"cannot multiply {shape_text(a.shape)} by {shape_text(b.shape)}; check the file and --input")
     batch = output.shape[:-2]

@@ -33,6 +33,11 @@ def _recurrent(builder: Builder, step: Step) -> None:
             return builder.allocate((batch, hidden), role=Role.WEIGHT)  # Zeros.
         return select(builder.view(tensor), int(batch_first), direction)
 
+    def of_direction(view: View, direction: int) -> View:
+        """A buffer of its own, because SRAM keeps whole buffers from one time step to the next."""
+        part = select(view, 0, direction)
+        return builder.copy(part) if directions > 1 else part
+
     rows = builder.reshape(x, (length * batch, features))
     history = builder.allocate((length, batch, directions, hidden))  # As the next layer reads it.
     last_hidden, last_cell = [*step.outputs, None, None][1:3]
@@ -40,15 +45,18 @@ def _recurrent(builder: Builder, step: Step) -> None:
     for direction in range(directions):
         biases = [select(builder.view(each), 0, direction) for each in present([step.input(3)])]
         peepholes = [select(builder.view(each), 0, direction) for each in present([step.input(7)])]
-        input_bias, hidden_bias = ([narrow(each, 0, start, gates) for each in biases] for start in (0, gates))
+        input_bias, hidden_bias = (
+            [builder.copy(narrow(each, 0, start, gates)) for each in biases] for start in (0, gates)
+        )
         from_inputs = builder.allocate((length * batch, gates))
         emit_matmul(builder, rows, transpose(select(weights, 0, direction)), from_inputs, *input_bias)
 
+        state_weights = transpose(of_direction(recurrence, direction))
         state = [initial(step.input(index), direction) for index in ((5, 6) if step.op == "LSTM" else (5,))]
         is_backward = direction == 1 or step.attrs["direction"] == "reverse"
         for time in reversed(range(length)) if is_backward else range(length):
             from_state = builder.allocate((batch, gates))
-            emit_matmul(builder, state[0], transpose(select(recurrence, 0, direction)), from_state, *hidden_bias)
+            emit_matmul(builder, state[0], state_weights, from_state, *hidden_bias)
             carried = state if step.op == "GRU" else state[1:]
             state = [select(select(history, 0, time), 1, direction), *(builder.allocate(c.shape) for c in state[1:])]
             operands = [narrow(from_inputs, 0, time * batch, batch), from_state, *carried, *peepholes]

@@ -1,12 +1,13 @@
 """The geometry of a sliding window, which convolutions and pools share."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from compiler.frontends.onnx.graph import Step, shape_text
 from simulator.errors import InputError
 
 
-def window_attrs(step: Step, window: Sequence[int]) -> dict[str, list[int]]:
+def window_attrs(step: Step, window: Sequence[int]) -> dict[str, Any]:
     """Stride, dilation, and the padding before each side."""
     count = len(window)
     stride, dilation = (step.attrs.get(name) or [1] * count for name in ("strides", "dilations"))

@@ -25,6 +25,7 @@ def test_work_on_weights_alone_and_unused_work_are_dropped(read):
     text = "(float[1,80] x) => (y) { w = MatMul(a, b)  unused = Relu(x)  y = MatMul(x, w) }"
     workload = read(text, a=(80, 4), b=(4, 80))
     assert (workload.macs, workload.buffers[1]) == (6400, (6400, Role.WEIGHT, 0, False))
+    assert "folded away: MatMul" in workload.notes[0]
 
 
 def test_a_weight_used_twice_is_one_buffer(read):
