@@ -80,7 +80,7 @@ def geometry_of(op: Op) -> Geometry:
     sides = window_sides(op)
     if op.attrs.get("transposed"):
         channels *= math.prod(side.stride for side in sides)
-        sides = [_by_phase(side) for side in sides]
+        sides = [by_phase(side) for side in sides]
     # A third side has no axis of its own: its outputs join the batch, and its window joins the depth.
     planes, height, width = [*[Side()] * (3 - len(sides)), *sides]
     return Geometry(
@@ -99,7 +99,7 @@ def _product(groups: int, m: int, k: int, n: int) -> Geometry:
     return Geometry(groups, 1, Side(), Side(m, m), n, k)
 
 
-def _by_phase(side: Side) -> Side:
+def by_phase(side: Side) -> Side:
     """A transposed convolution as a plain one of stride 1 that gives `stride` neighbouring outputs at each position.
 
     So no zeros are put between the inputs. Every input is visited, also where padding crops its results.
