@@ -1,0 +1,6 @@
+"""Runs a compiled program on real numbers, with the commands and SRAM addresses that were timed."""
+
+from compiler.executor.limits import check_size
+from compiler.executor.verification import Verification, verify
+
+__all__ = ["Verification", "check_size", "verify"]

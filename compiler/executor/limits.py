@@ -1,0 +1,52 @@
+"""The largest programs that are executed: a few minutes and a few GB."""
+
+import math
+
+from compiler.compilation import Compilation, compile_workload
+from compiler.executor.memory import used_sram_bytes
+from compiler.kernel import ATTENTION, CHANNEL
+from compiler.layers import Layer
+from compiler.programs import tile_count
+from compiler.warm_up import warm_up
+from compiler.workload import Workload
+from simulator.errors import InputError
+from simulator.hardware import Hardware
+
+MOST_MACS = 300_000_000_000
+MOST_ELEMENTS = 600_000_000
+MOST_ELEMENTS_A_TENSOR = 150_000_000
+MOST_TILES = 500_000
+MOST_DRAM_BYTES = 10_000_000_000
+MOST_SRAM_BYTES = 500_000_000
+
+
+def check_size(workload: Workload, hardware: Hardware) -> None:
+    """Refuses a program that is too large to execute. It needs no numbers, so it can be asked before a recording."""
+    compile_within_limits(workload, hardware)
+
+
+def compile_within_limits(workload: Workload, hardware: Hardware) -> Compilation:
+    smaller = "a smaller input or model"
+    _check("MACs", workload.macs, MOST_MACS, smaller)
+    _check("tensor elements", sum(buffer.elements for buffer in workload.buffers), MOST_ELEMENTS, smaller)
+    warm_up()
+    compilation = compile_workload(workload, hardware)
+    layers = compilation.prepared.layers
+    _check("elements in one tensor", max(map(_largest_tensor, layers), default=0), MOST_ELEMENTS_A_TENSOR, smaller)
+    tiles = sum(tile_count(compilation, layer) for layer in range(len(layers)))
+    _check("tiles", tiles, MOST_TILES, "a smaller input or more SRAM")
+    _check("bytes of traffic", int(compilation.rows["dram_bytes"].sum()), MOST_DRAM_BYTES, "a smaller input")
+    sram_bytes = hardware.cores * min(hardware.sram_kib * 1024, 2 * used_sram_bytes(compilation))
+    _check("bytes of SRAM in use", sram_bytes, MOST_SRAM_BYTES, "a smaller input or less SRAM")
+    return compilation
+
+
+def _check(what: str, amount: int, limit: int, remedy: str) -> None:
+    if amount > limit:
+        raise InputError(f"too large to verify: it has {amount:,} {what} and the limit is {limit:,}; use {remedy}")
+
+
+def _largest_tensor(layer: Layer) -> int:
+    size = layer.fields["size"]
+    scores = math.prod(size) // size[CHANNEL] if layer.fields["kind"] == ATTENTION else 0
+    return max([scores, *(operand.view.elements for operand in layer.operands)])

@@ -1,0 +1,109 @@
+"""The compute commands of convolutions, matrix products and pooling, with the ops fused after them."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from compiler.emit import ACCUMULATE, COMPLETE, EPILOGUE
+from compiler.executor.chain import Chain
+from compiler.executor.feeds import Feed, Located, Operands, WindowFeed
+from compiler.executor.matrix_layout import layout_of, mean_divisors
+from compiler.executor.slots import Block, Command, Slots
+from compiler.executor.transfers import OUTPUT_AXES, Action
+from compiler.frontends.recording import Recording
+from compiler.geometry import geometry_of
+from compiler.kernel import (
+    BATCH,
+    CHANNEL,
+    DEPTH,
+    GROUP,
+    HEIGHT,
+    INPUT,
+    OUTPUT,
+    PER_CHANNEL,
+    SIDE,
+    SUM_BYTES,
+    SUMS,
+    WEIGHT,
+    WIDTH,
+)
+from compiler.layers import Layer
+from simulator.program import NONE
+
+_UNUSED_POINT = 1.0  # For sides at points that are cropped; no op fails on it.
+
+
+class MatrixKernel:
+    def __init__(self, layer: Layer, operands: Operands, recording: Recording) -> None:
+        self._op = op = layer.group[0].op
+        layout, geometry = layout_of(op), geometry_of(op)
+        self._divisors = mean_divisors(op) if op.attrs.get("reduce") == "mean" else None
+        padding = -np.inf if op.attrs.get("reduce") == "max" else 0.0
+        image, sides = operands.first(op.inputs[0], INPUT), (geometry.height, geometry.width)
+        self._input = WindowFeed(image, layout.inputs, sides, layer.fields["reads_halos"], padding)
+        self._weight = self._addend = None
+        if layout.weights is not None:
+            axes = (GROUP, None, None, DEPTH, CHANNEL)
+            self._weight = Feed(operands.first(op.inputs[1], WEIGHT), layout.weights, axes)
+        if layout.addend is not None:
+            self._addend = _side_feed(operands.first(op.inputs[2], PER_CHANNEL, SIDE), layout.addend)
+        self._chain = Chain(layer.group[1:], recording, layout.points, op.outputs[0])
+        self._sides = [_side_feed(operands.last(view, PER_CHANNEL, SIDE), at) for view, at in self._chain.sides]
+        self._outputs = [
+            Feed(output, self._chain.results[output.operand.view.buffer].offsets, OUTPUT_AXES)
+            for output in operands.of_part(OUTPUT)
+        ]
+        self.feeds = [self._input, *filter(None, (self._weight, self._addend)), *self._sides, *self._outputs]
+
+    def compute(self, command: Command, slots: Slots) -> Action:
+        if command.part in (ACCUMULATE, COMPLETE):
+            return self._on_array(command, slots)
+        return self._on_vector_unit(command, slots)
+
+    def _on_array(self, command: Command, slots: Slots) -> Action:
+        inputs, weights, so_far, _ = command.sources
+        sums = self._reduce(command, slots.read_operands(command, {INPUT: inputs, WEIGHT: weights}))
+        yield
+        if so_far != NONE:  # The array is a pipeline: the step before may have finished only just now.
+            sums += slots.read(command, SUMS, so_far, (sums.shape, SUM_BYTES))[0]
+        if command.part == ACCUMULATE:
+            slots.write(command, SUMS, command.target, Block(sums, SUM_BYTES))
+        else:
+            slots.write_results(command, self._finish(sums, slots.read_operands(command, _NO_SIDES)))
+
+    def _on_vector_unit(self, command: Command, slots: Slots) -> Action:
+        first, weights, per_channel, sides = command.sources
+        if command.part == EPILOGUE:
+            (sums,) = slots.read(command, SUMS, first, (command.tile.shape(OUTPUT_AXES), SUM_BYTES))
+        else:
+            sums = self._reduce(command, slots.read_operands(command, {INPUT: first, WEIGHT: weights}))
+        results = self._finish(sums, slots.read_operands(command, {PER_CHANNEL: per_channel, SIDE: sides}))
+        yield
+        slots.write_results(command, results)
+
+    def _reduce(self, command: Command, values: Mapping[Feed, np.ndarray]) -> np.ndarray:
+        shape = command.tile.shape(OUTPUT_AXES)
+        windows = values[self._input].reshape(*shape[:-1], -1)
+        if self._weight:
+            weights = values[self._weight].reshape(shape[0], -1, shape[-1])
+            return (windows.reshape(shape[0], -1, weights.shape[1]) @ weights).reshape(shape)
+        if self._divisors is None:
+            return windows.max(-1, keepdims=True)
+        return (windows.sum(-1) / self._divisors[command.tile.slices((BATCH, HEIGHT, WIDTH))])[..., None]
+
+    def _finish(self, sums: np.ndarray, values: Mapping[Feed, np.ndarray]) -> dict[Feed, np.ndarray]:
+        result = sums * self._op.attrs.get("alpha", 1)
+        if self._addend:
+            result += values[self._addend] * self._op.attrs.get("beta", 1)
+        results = self._chain.evaluate(sums.shape, result, [values[feed] for feed in self._sides])
+        return {feed: results[feed.operand.view.buffer] for feed in self._outputs}
+
+
+_NO_SIDES = {PER_CHANNEL: NONE, SIDE: NONE}
+
+
+def _side_feed(source: Located, offsets: np.ndarray) -> Feed:
+    if source.operand.part == SIDE:
+        return Feed(source, offsets, OUTPUT_AXES, _UNUSED_POINT)
+    one_a_channel = offsets.max((BATCH, HEIGHT, WIDTH), keepdims=True)
+    return Feed(source, one_a_channel, (GROUP, None, None, None, CHANNEL), _UNUSED_POINT)

@@ -1,0 +1,137 @@
+"""Where tensors lie between layers: in DRAM, or at a home in SRAM."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from compiler.compilation import Compilation
+from compiler.executor.arrays import offsets_of, pick, to_numpy
+from compiler.executor.scratchpad import ProgramFault, Scratchpad, as_bytes, values_of
+from compiler.graph import Graph
+from compiler.layers import Operand
+from compiler.programs import LayerProgram
+
+
+class InDram(NamedTuple):
+    values: np.ndarray
+
+    def read(self, elements: np.ndarray) -> np.ndarray:
+        return np.asarray(self.values[elements], np.float64)
+
+    def write(self, elements: np.ndarray, values: np.ndarray) -> None:
+        self.values[elements] = values
+
+
+class AtHome:
+    """A tensor in SRAM, dealt out to the cores element by element."""
+
+    def __init__(self, scratchpad: Scratchpad, address: int, elements: int, width: int) -> None:
+        self._address, self._cores, self._width = address, scratchpad.cores, width
+        self._stripes = scratchpad.elements(address, -(-elements // self._cores), width)
+
+    def read(self, elements: np.ndarray) -> np.ndarray:
+        return values_of(self._stripes[elements % self._cores, elements // self._cores], self._address)
+
+    def write(self, elements: np.ndarray, values: np.ndarray) -> None:
+        self._stripes[elements % self._cores, elements // self._cores] = as_bytes(values, self._width)
+
+
+class Place(NamedTuple):
+    """Where a layer finds one of its operands."""
+
+    store: InDram | AtHome
+    renumbering: np.ndarray | None  # For each offset in the operand's buffer, the element of `store`.
+    copy: AtHome | None = None  # What is loaded of it is also left here, for later layers.
+
+    @property
+    def is_resident(self) -> bool:
+        return isinstance(self.store, AtHome)
+
+    def elements(self, offsets: np.ndarray) -> np.ndarray:
+        return offsets if self.renumbering is None else pick(self.renumbering, offsets)
+
+    def read(self, offsets: np.ndarray) -> np.ndarray:
+        return self.store.read(self.elements(offsets))
+
+
+class Memory:
+    def __init__(self, compilation: Compilation, sources: Mapping[int, Tensor]) -> None:
+        hardware = compilation.hardware
+        self._compilation, self._graph = compilation, compilation.prepared.graph
+        self.scratchpad = Scratchpad(hardware.cores, hardware.sram_kib * 1024, used_sram_bytes(compilation))
+        self._dram: dict[int, InDram] = {}
+        _, writers = self._graph.accesses()
+        for buffer, tensor in sources.items():
+            if buffer in writers or buffer in self._graph.insets:
+                place = self.in_dram(buffer)
+                place.store.write(place.elements(np.arange(len(tensor))), to_numpy(tensor))
+            else:
+                self._dram[buffer] = InDram(to_numpy(tensor))
+
+    def in_dram(self, buffer: int) -> Place:
+        root = self._graph.root(buffer)
+        if root not in self._dram:
+            self._dram[root] = InDram(np.full(self._graph.buffers[root].elements, np.nan))
+        return Place(self._dram[root], _offsets_in_root(self._graph, buffer))
+
+    def places(self, layer: int, program: LayerProgram) -> list[Place]:
+        """For each of the layer's operands."""
+        prefetched = self._prefetched_positions(layer)
+        places = []
+        for position, operand in enumerate(self._compilation.prepared.layers[layer].operands):
+            buffer = operand.view.buffer
+            if position in prefetched:
+                places.append(self._prefetch_place(operand, program.homes[position]))
+            elif position in program.homes:
+                home = self._home(operand, program.homes[position])
+                places.append(Place(home, _offsets_in_root(self._graph, buffer)))
+            else:
+                copy = self._home(operand, program.kept[position]) if position in program.kept else None
+                places.append(self.in_dram(buffer)._replace(copy=copy))
+        return places
+
+    def prefetch(self, layer: int, program: LayerProgram, target: int, size_bytes: int) -> None:
+        """Loads the weights of `layer`, as one block at `target`."""
+        homes = {position: program.homes[position] for position in self._prefetched_positions(layer)}
+        for position, home in homes.items():
+            operand = self._compilation.prepared.layers[layer].operands[position]
+            offsets = np.flatnonzero(self._touched(operand))
+            size_bytes -= len(offsets) * operand.element_bytes
+            stripes = AtHome(self.scratchpad, target + home - min(homes.values()), len(offsets), operand.element_bytes)
+            stripes.write(np.arange(len(offsets)), self.in_dram(operand.view.buffer).read(offsets))
+        if size_bytes < 0:
+            raise ProgramFault(f"the next layer's weights are {-size_bytes} bytes more than are prefetched")
+
+    def _prefetched_positions(self, layer: int) -> tuple[int, ...]:
+        return self._compilation.prepared.prefetchable[layer] if self._compilation.is_prefetched(layer) else ()
+
+    def _prefetch_place(self, operand: Operand, address: int) -> Place:
+        touched = self._touched(operand)
+        home = AtHome(self.scratchpad, address, int(touched.sum()), operand.element_bytes)
+        return Place(home, None if touched.all() else touched.cumsum() - 1)
+
+    def _home(self, operand: Operand, address: int) -> AtHome:
+        root = self._graph.buffers[self._graph.root(operand.view.buffer)]
+        return AtHome(self.scratchpad, address, root.elements, operand.element_bytes)
+
+    def _touched(self, operand: Operand) -> np.ndarray:
+        touched = np.zeros(self._graph.buffers[operand.view.buffer].elements, bool)
+        touched[offsets_of(operand.view)] = True
+        return touched
+
+
+def used_sram_bytes(compilation: Compilation) -> int:
+    return int(compilation.rows["sram_bytes"].max(initial=0))
+
+
+def _offsets_in_root(graph: Graph, buffer: int) -> np.ndarray | None:
+    """None for a buffer that lives in no other."""
+    if buffer not in graph.insets:
+        return None
+    own, place = graph.insets[buffer]
+    offsets = np.empty(graph.buffers[buffer].elements, np.int64)
+    offsets[offsets_of(own)] = offsets_of(place)
+    outer = _offsets_in_root(graph, place.buffer)
+    return offsets if outer is None else outer[offsets]

@@ -1,0 +1,90 @@
+"""Runs a layer's commands in simulated order: each reads SRAM when it starts and writes when it finishes."""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from compiler.executor.attention_kernel import AttentionKernel
+from compiler.executor.feeds import Operands, Tile
+from compiler.executor.matrix_kernel import MatrixKernel
+from compiler.executor.scratchpad import ProgramFault, Scratchpad
+from compiler.executor.slots import Command, Slots
+from compiler.executor.stream_kernel import StreamKernel
+from compiler.executor.transfers import Action, Transfers
+from compiler.frontends.recording import Recording
+from compiler.kernel import ATTENTION, MATRIX, WEIGHT, WIDTH
+from compiler.layers import Layer
+from compiler.programs import LayerProgram
+from compiler.workload import Kind
+from simulator.jit import Record
+from simulator.program import LOAD, OPCODES, PREFETCH, STORE
+
+
+def goes_through_tiles(layer: Layer, mapping: Record) -> bool:
+    if any(len(op.outputs) != 1 for op, _ in layer.group):  # Indices of a pooling, statistics of a norm.
+        return False
+    anchor = layer.group[0].op
+    if layer.fields["kind"] in (MATRIX, ATTENTION):
+        return anchor.kind is not Kind.CONV_WEIGHT_GRAD
+    has_whole_rows = mapping["tile"][WIDTH] >= layer.fields["row_elements"]
+    return anchor.kind in (Kind.ELEMENTWISE, Kind.ROWWISE) and bool(has_whole_rows)
+
+
+def run_tiled_layer(
+    layer: Layer,
+    mapping: Record,
+    program: LayerProgram,
+    operands: Operands,
+    scratchpad: Scratchpad,
+    recording: Recording,
+) -> None:
+    kernel: MatrixKernel | AttentionKernel | StreamKernel
+    if layer.fields["kind"] == MATRIX:
+        kernel = MatrixKernel(layer, operands, recording)
+    elif layer.fields["kind"] == ATTENTION:
+        kernel = AttentionKernel(layer, operands, recording)
+    else:
+        kernel = StreamKernel(layer, operands, recording, bool(mapping["keeps"][WEIGHT]))
+    slots = Slots(scratchpad, mapping, kernel.feeds)
+    transfers = Transfers(slots)
+
+    def begin(command: Command) -> Action:
+        if command.opcode == LOAD:
+            return transfers.load(command)
+        return transfers.store(command) if command.opcode == STORE else kernel.compute(command, slots)
+
+    _play(program, slots, begin)
+
+
+def _play(program: LayerProgram, slots: Slots, begin: Callable[[Command], Action]) -> None:
+    commands = program.program.commands
+    numbers = np.flatnonzero(commands["opcode"] != PREFETCH)
+    times = np.column_stack([program.spans["start"][numbers], program.spans["finish"][numbers]]).ravel()
+    order = np.argsort(times, kind="stable")  # At one instant, earlier commands go first.
+    running: dict[int, Action] = {}
+    for number, now in zip(numbers[order // 2].tolist(), times[order].tolist(), strict=True):
+        slots.now = now
+        try:
+            if number in running:
+                next(running.pop(number), None)
+            else:
+                running[number] = begin(_command(program, number, now))
+                next(running[number])
+        except ProgramFault as fault:
+            opcode = OPCODES[commands[number]["opcode"]]
+            raise ProgramFault(f"command {number} ({opcode}) at cycle {now:.0f}: {fault}") from None
+
+
+def _command(program: LayerProgram, number: int, start: float) -> Command:
+    record = program.program.commands[number]
+    row = program.tiles[record["tile"]]
+    return Command(
+        opcode=int(record["opcode"]),
+        part=int(record["part"]),
+        core=int(record["core"]),
+        size_bytes=int(record["size_bytes"]),
+        target=int(record["target"]),
+        sources=record["sources"].tolist(),
+        tile=Tile(row["start"].tolist(), row["size"].tolist()),
+        busy_until=start + float(record["busy_cycles"]),
+    )

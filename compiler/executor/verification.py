@@ -1,0 +1,122 @@
+"""Executes a compiled model layer by layer, and compares each layer's results and the outputs with PyTorch's."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+
+from compiler.compilation import Compilation
+from compiler.executor.arrays import offsets_of, to_numpy
+from compiler.executor.comparison import relative_error
+from compiler.executor.feeds import Operands
+from compiler.executor.limits import compile_within_limits
+from compiler.executor.memory import Memory
+from compiler.executor.reference_layer import poison_tiles, run_reference_layer
+from compiler.executor.replay import Replay
+from compiler.executor.scratchpad import ProgramFault
+from compiler.executor.tiled_layer import goes_through_tiles, run_tiled_layer
+from compiler.frontends.recording import Recording
+from compiler.kernel import OUTPUT
+from compiler.programs import LayerProgram, layer_program
+from simulator.hardware import Hardware
+from simulator.program import PREFETCH
+
+
+@dataclass(frozen=True)
+class Verification:
+    # Over every layer's results and the model's outputs, each relative to its tensor's largest magnitude. It is
+    # infinite where the program read a value that was not there.
+    largest_error: float
+    tolerance: float
+    tiled_layers: tuple[str, ...]  # Those whose own commands are run.
+    reference_layers: tuple[str, ...]  # Those that PyTorch's op stands in for.
+    first_wrong_layer: str | None = None
+    cause: str | None = None
+
+    @property
+    def matches(self) -> bool:
+        return self.largest_error <= self.tolerance
+
+    def __str__(self) -> str:
+        if not self.matches:
+            return f"differs from PyTorch in {self.first_wrong_layer or 'the outputs'}: {self.cause}"
+        return (
+            f"matches PyTorch: the largest relative error is {self.largest_error:.1e}; layers: "
+            f"{len(self.tiled_layers)} through their tiles, {len(self.reference_layers)} by the reference op"
+        )
+
+
+def verify(recording: Recording, hardware: Hardware) -> Verification:
+    """Compiles the recorded model for the hardware, and runs it up to the first wrong result."""
+    compilation = compile_within_limits(recording.workload, hardware)
+    with np.errstate(all="ignore"):
+        return _Execution(compilation, recording).run()
+
+
+class _Execution:
+    def __init__(self, compilation: Compilation, recording: Recording) -> None:
+        self._compilation, self._recording, self._layers = compilation, recording, compilation.prepared.layers
+        self._replay, self._memory = Replay(recording), Memory(compilation, recording.sources)
+        self._is_tiled = list(map(goes_through_tiles, self._layers, compilation.mappings))
+
+    def run(self) -> Verification:
+        largest_error, tolerance = 0.0, self._replay.tolerance
+        programs = self._programs()
+        program = next(programs, None)
+        for index, layer in enumerate(self._layers):
+            assert program is not None
+            following = next(programs, None)
+            try:
+                largest_error = max(largest_error, self._run_layer(index, program, following))
+            except ProgramFault as fault:
+                return self._verdict(np.inf, layer.name, str(fault))
+            if largest_error > tolerance:
+                return self._verdict(largest_error, layer.name)
+            program = following
+        return self._verdict(max([largest_error, *map(self._output_error, self._recording.expected)]))
+
+    def _programs(self) -> Iterator[LayerProgram]:
+        for index, is_tiled in enumerate(self._is_tiled):
+            yield layer_program(self._compilation, index, fast_forward=not is_tiled)
+
+    def _run_layer(self, index: int, program: LayerProgram, following: LayerProgram | None) -> float:
+        """Gives the error of its results."""
+        layer, mapping, scratchpad = self._layers[index], self._compilation.mappings[index], self._memory.scratchpad
+        commands = program.program.commands
+        # A prefetch may land at any time. The earliest is the worst: it then collides with all that it overlaps.
+        for command in commands[commands["opcode"] == PREFETCH]:
+            assert following is not None
+            self._memory.prefetch(index + 1, following, int(command["target"]), int(command["size_bytes"]))
+        operands = Operands(layer, self._memory.places(index, program))
+        if self._is_tiled[index]:
+            run_tiled_layer(layer, mapping, program, operands, scratchpad, self._recording)
+        else:
+            poison_tiles(program, mapping, scratchpad)
+            run_reference_layer(layer, operands, self._compilation.prepared.graph, self._recording, self._replay)
+            poison_tiles(program, mapping, scratchpad)
+        origins = {view: origin for op, origin in layer.group for view in op.outputs}
+        errors = (
+            self._replay.error_of(origins[operand.view], operand.view, place.read(offsets_of(operand.view)))
+            for operand, place in operands.of_part(OUTPUT)
+            if operand.view.buffer < len(self._recording.workload.buffers)  # PyTorch never shows attention's scores.
+        )
+        return max(errors, default=0.0)
+
+    def _output_error(self, buffer: int) -> float:
+        expected = to_numpy(self._recording.expected[buffer])
+        actual = self._memory.in_dram(buffer).read(np.arange(len(expected)))
+        return relative_error(actual, expected, self._replay.least_scale(buffer))
+
+    def _verdict(self, error: float, layer: str | None = None, cause: str | None = None) -> Verification:
+        tiled, reference = (
+            tuple(
+                layer.name for layer, is_tiled in zip(self._layers, self._is_tiled, strict=True) if is_tiled == wanted
+            )
+            for wanted in (True, False)
+        )
+        tolerance = self._replay.tolerance
+        if error > tolerance and cause is None:
+            cause = "some results are missing or not finite"
+            if np.isfinite(error):
+                cause = f"the relative error is {error:.1e} and the tolerance {tolerance:.1e}"
+        return Verification(float(error), tolerance, tiled, reference, layer, cause)
