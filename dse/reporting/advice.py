@@ -1,0 +1,158 @@
+"""The recommendation and its reasons, as sentences made from the data."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+from dse.cli.units import quantity
+from dse.reporting.causes import suite_time_by_cause, time_by_cause
+from dse.reporting.specialists import Specialist
+from dse.reporting.steps import Step
+from dse.reporting.subject import AREA, Subject, broken_limits, merits
+from dse.reporting.wording import (
+    CAUSE_NAMES,
+    METRIC_NAMES,
+    bare,
+    change,
+    counted,
+    design_text,
+    limit_amount,
+    limits_text,
+    listed,
+    metric_name,
+    more_or_less,
+    percent,
+    setting,
+)
+from dse.study.results import Study
+
+NEGLIGIBLE = 0.005  # A change that is not worth a sentence.
+NOTABLE_CAUSE = 0.1
+MOST_MODELS_NAMED = 3
+
+
+def recommendation(study: Study) -> str:
+    experiment, best = study.experiment, study.best
+    if best is None:
+        return _why_none(study)
+    values = listed(
+        f"{metric_name(metric, experiment)} ({quantity(metric, study.value(best, metric))})"
+        for metric in experiment.minimize
+    )
+    within = f" within the limits ({limits_text(experiment)})" if experiment.limits else ""
+    if len(study.ranking) == 1:
+        reason = f"it is the only {'' if within else 'working '}design tried{within}, so its {values} had no rival"
+    elif len(study.front) == 1:
+        reason = f"it has the lowest {values} of the {len(study.ranking):,} designs tried{within}"
+    else:
+        reason = f"of the {len(study.front):,} designs on the Pareto front{within}, it best balances {values}"
+    return f"Build {design_text(study.hardware(), experiment.space)}: {reason}."
+
+
+def reasons(subject: Subject, steps: Sequence[Step], own_bests: Sequence[Specialist]) -> dict[str, str]:
+    """By heading. One that the data has nothing to say on is left out."""
+    found = {
+        "What it gives up": " ".join(_gives_up(subject, own_bests)),
+        "What limits it": " ".join(_limited_by(subject)),
+        "The next mm²": " ".join(_next_area(subject, steps)),
+    }
+    return {heading: text for heading, text in found.items() if text}
+
+
+def step_text(step: Step) -> str:
+    return f"{step.key} from {setting(step.key, step.start)} to {setting(step.key, step.value)}"
+
+
+def against(study: Study, trial: int, other: int, metrics: Iterable[str]) -> str:
+    """How a trial stands to another: "12% less latency and 3% more area"."""
+    return listed(
+        f"{more_or_less(change(study.value(trial, metric), study.value(other, metric)))} "
+        f"{metric_name(metric, study.experiment)}"
+        for metric in dict.fromkeys(metrics)
+    )
+
+
+def _why_none(study: Study) -> str:
+    experiment, closest = study.experiment, study.closest
+    if closest is None:
+        return f"There is nothing to recommend: {study.why_infeasible}."
+    limits = experiment.limits
+    misses = listed(
+        f"{metric_name(metric, experiment)} of {quantity(metric, study.value(closest, metric))} is "
+        f"{percent(change(study.value(closest, metric), limits[metric]))} over the limit of "
+        f"{limit_amount(metric, limits[metric])}"
+        for metric in broken_limits(study.records[closest].outcome, experiment)
+    )
+    complete = [trial.outcome for trial in study.records if trial.outcome.meets({})]
+    unmet = [name for name in limits if all(outcome.value(name) > limits[name] for outcome in complete)]
+    binding = f"the limit on {' or '.join(metric_name(name, experiment) for name in unmet)}"
+    return (
+        f"No design tried meets {binding if unmet else 'all the limits at once'}: the closest has "
+        f"{design_text(study.hardware(closest), experiment.space)}, and its {misses}."
+    )
+
+
+def _gives_up(subject: Subject, own_bests: Sequence[Specialist]) -> Iterator[str]:
+    study, experiment, best = subject.study, subject.experiment, subject.trial
+    if study.best is None:
+        return
+    if len(experiment.minimize) > 1:
+        for metric in experiment.minimize:
+            end = min(study.front, key=lambda trial: study.value(trial, metric))
+            if study.value(end, metric) < study.value(best, metric):
+                yield f"Trial {end} has {against(study, end, best, [metric, *experiment.minimize])}."
+    elif experiment.limits:
+        (metric,) = experiment.minimize
+        complete = (trial.number for trial in study.records if trial.outcome.meets({}))
+        free = min(complete, key=lambda trial: (study.value(trial, metric), study.value(trial, AREA)))
+        if change(study.value(free, metric), study.value(best, metric)) < -NEGLIGIBLE:
+            broken = broken_limits(study.records[free].outcome, experiment)
+            yield f"Beyond the limits, trial {free} has {against(study, free, best, [metric, *broken])}."
+    worst = max(own_bests, key=lambda own: own.cost_of_sharing, default=None)
+    if worst and worst.cost_of_sharing > NEGLIGIBLE and worst.metric not in experiment.minimize:
+        cost = f"{more_or_less(worst.cost_of_sharing)} {METRIC_NAMES[bare(worst.metric)]}"
+        yield f"Sharing costs {worst.model} most: {cost}, against its own best design."
+
+
+def _limited_by(subject: Subject) -> Iterator[str]:
+    experiment = subject.experiment
+    named = [name for name in subject.reports if any(m.rpartition(".")[0] == name for m in experiment.minimize)]
+    if 0 < len(named) <= MOST_MODELS_NAMED:
+        splits = {f"the time of {name}": time_by_cause(subject.reports[name]) for name in named}
+    else:
+        splits = {"the time": suite_time_by_cause(subject)}
+    for whose, shares in splits.items():
+        notable = sorted((cause for cause in shares if shares[cause] >= NOTABLE_CAUSE), key=lambda c: -shares[c])
+        if notable:
+            first, *others = notable
+            parts = [f"{percent(shares[first])} of {whose} is bound by {CAUSE_NAMES[first]}"]
+            yield listed([*parts, *(f"{percent(shares[cause])} by {CAUSE_NAMES[cause]}" for cause in others)]) + "."
+    if experiment.limits and subject.outcome.meets(experiment.limits):
+        used = {metric: subject.outcome.value(metric) / limit for metric, limit in experiment.limits.items()}
+        tightest = max(used, key=used.__getitem__)
+        yield f"It uses {percent(used[tightest])} of the limit on {metric_name(tightest, experiment)}."
+
+
+def _next_area(subject: Subject, steps: Sequence[Step]) -> Iterator[str]:
+    experiment = subject.experiment
+    metric = merits(experiment)[0]
+    name = metric_name(metric, experiment)
+    priced = [step for step in steps if step.outcome.meets({}) and step.gain_per_mm2(metric) is not None]
+
+    def rate(step: Step) -> float:
+        return step.gain_per_mm2(metric) or 0.0
+
+    larger = [step for step in priced if step.added_mm2 > 0]
+    if gains := [step for step in larger if step.change(metric) < -NEGLIGIBLE]:
+        step = max(gains, key=rate)
+        broken = listed(metric_name(limit, experiment) for limit in broken_limits(step.outcome, experiment))
+        yield (
+            f"Take {step_text(step)}: {more_or_less(step.change(metric))} {name} for "
+            f"{quantity(AREA, step.added_mm2)}{f', which breaks the limit on {broken}' if broken else ''}."
+        )
+    elif larger:
+        yield f"None of the {counted(len(larger), 'step')} to a larger design lowers {name} by {percent(NEGLIGIBLE)}."
+    if smaller := [step for step in priced if step.added_mm2 < 0]:
+        step = min(smaller, key=rate)
+        yield (
+            f"The cheapest to give back is {step_text(step)}: {quantity(AREA, -step.added_mm2)} for "
+            f"{more_or_less(step.change(metric))} {name}."
+        )

@@ -1,0 +1,40 @@
+"""How each parameter moves the metrics: alone, and with the others free."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from dse.reporting.steps import is_ordered
+from dse.reporting.subject import Subject
+from dse.study.evaluation import Outcome
+from simulator.hardware import Value
+
+SWEPT_VALUES = 5  # Besides the design's own and its neighbours. Each costs a simulation of the suite.
+
+
+@dataclass(frozen=True)
+class Effect:
+    key: str
+    # With every other key as in the subject. Averages over trials would mostly show where the sampler went.
+    alone: dict[Value, Outcome]
+    feasible: dict[Value, list[Outcome]]  # The feasible designs tried, by their value of the key.
+
+
+def effects_around(subject: Subject) -> list[Effect]:
+    study, effects = subject.study, []
+    for key, axis in subject.experiment.space.items():
+        if len(axis) > 1:
+            feasible = defaultdict(list)
+            for trial in study.ranking:
+                feasible[dict(study.records[trial].point)[key]].append(study.records[trial].outcome)
+            alone = {value: subject.with_setting(key, value) for value in _swept(axis, subject.point[key])}
+            effects.append(Effect(key, alone, dict(feasible)))
+    return effects
+
+
+def _swept(axis: Sequence[Value], own: Value) -> Sequence[Value]:
+    if not is_ordered(axis) or len(axis) <= SWEPT_VALUES + 3:
+        return axis
+    place = axis.index(own)
+    spread = {round(step * (len(axis) - 1) / (SWEPT_VALUES - 1)) for step in range(SWEPT_VALUES)}
+    return [axis[index] for index in sorted(spread | {place - 1, place, place + 1}) if 0 <= index < len(axis)]

@@ -1,0 +1,160 @@
+"""The report as one HTML page that holds all it needs."""
+
+import shlex
+from collections.abc import Sequence
+from importlib import resources
+from typing import Any
+
+import jinja2
+
+from dse.cli.units import quantity
+from dse.reporting import advice, wording
+from dse.reporting.cautions import Caution, design_cautions, study_cautions
+from dse.reporting.effects import effects_around
+from dse.reporting.page import design_charts, search_charts, tables
+from dse.reporting.page.figures import Figure
+from dse.reporting.specialists import specialists
+from dse.reporting.steps import Step, steps_from
+from dse.reporting.subject import Subject, merits, shown_metrics
+from dse.study.evaluation import State
+from dse.study.names import printable
+from dse.study.results import Study
+from dse.study.space import size_of
+from dse.validation import known_error
+from simulator.area import area_by_unit_mm2
+from simulator.errors import InputError
+from simulator.hardware_files import hardware_to_yaml
+
+MOST_LAYERS_OF_A_MODEL = 600
+MOST_LAYERS = 15_000  # Drawn over all models.
+
+
+def render(study: Study) -> str:
+    from plotly.offline import get_plotlyjs
+
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader(__name__, "."),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False, "ensure_ascii": False}
+    files = {name: (resources.files(__name__) / f"report.{name}").read_text("utf-8") for name in ("css", "js")}
+    return environment.get_template("report.html.jinja").render(_content(study), plotly=get_plotlyjs(), **files)
+
+
+def _content(study: Study) -> dict[str, Any]:
+    experiment = study.experiment
+    chosen = study.closest if study.best is None else study.best
+    cautions = list(study_cautions(study))
+    design = None
+    if chosen is not None:
+        try:
+            subject = Subject(study, chosen)
+        except InputError as error:  # The folder was copied without its workloads. The trials still say much.
+            cautions.append(Caution("workloads", "The design could not be simulated again", str(error)))
+        else:
+            steps = steps_from(subject)
+            cautions += design_cautions(subject, steps, known_error())
+            design = _design(subject, steps)
+    return {
+        "name": printable(experiment.name),
+        "recommendation": advice.recommendation(study),
+        "feasible": study.best is not None,
+        "chosen": chosen,
+        "figures": [] if chosen is None else _key_figures(study, chosen),
+        "cautions": cautions,
+        "designs": None if chosen is None else search_charts.designs_data(study, chosen),
+        "objectives": [wording.metric_name(metric, experiment) for metric in experiment.minimize],
+        "progress": [search_charts.progress_chart(study, metric) for metric in experiment.minimize if study.ranking],
+        "design": design,
+        "troubles": tables.troubles_table(study),
+        "facts": _facts(study),
+        "hardware_yaml": None if chosen is None else hardware_to_yaml(study.hardware(chosen)),
+        "folder": shlex.quote(printable(study.folder.resolve().name)),
+        "known_error": wording.percent(known_error()),
+    }
+
+
+def _key_figures(study: Study, trial: int) -> list[dict[str, Any]]:
+    experiment = study.experiment
+    return [
+        {
+            "name": wording.metric_name(metric, experiment),
+            "value": quantity(metric, study.value(trial, metric)),
+            "limit": metric in experiment.limits and wording.limit_amount(metric, experiment.limits[metric]),
+            "over": metric in experiment.limits and study.value(trial, metric) > experiment.limits[metric],
+            "minimized": metric in experiment.minimize,
+        }
+        for metric in shown_metrics(experiment)
+    ]
+
+
+def _design(subject: Subject, steps: Sequence[Step]) -> dict[str, Any]:
+    experiment, reports = subject.experiment, subject.reports
+    own_bests, effects, merit = specialists(subject.study), effects_around(subject), merits(experiment)[0]
+    effect_charts: dict[str, list[Figure]] = {
+        wording.metric_name(metric, experiment): search_charts.effect_charts(subject, effects, metric)
+        for metric in dict.fromkeys([*experiment.minimize, merit])
+        if effects
+    }
+    most_layers = max(min(MOST_LAYERS_OF_A_MODEL, MOST_LAYERS // max(len(reports), 1)), 1)
+    models = []
+    for name, report in reports.items():
+        layers = report.layer_columns()
+        models.append(
+            {
+                "name": name,
+                "layers": design_charts.layers_chart(report, layers, most_layers),
+                "roofline": design_charts.roofline_chart(report, layers, most_layers),
+                "longest": tables.layers_table(report, layers),
+                "notes": report.notes,
+            }
+        )
+    return {
+        "reasons": advice.reasons(subject, steps, own_bests),
+        "effects": effect_charts,
+        "totals": tables.models_table(subject),
+        "causes": design_charts.causes_chart(reports),
+        "energy": design_charts.energy_chart(reports),
+        "area": design_charts.area_chart(area_by_unit_mm2(subject.hardware)),
+        "models": models,
+        "merit": wording.metric_name(merit, experiment),
+        "steps": tables.steps_table(subject, steps),
+        "gains": design_charts.steps_chart(subject, steps, merit),
+        "specialists": tables.specialists_table(subject.study, own_bests) if own_bests else None,
+    }
+
+
+def _facts(study: Study) -> dict[str, str]:
+    experiment, outcomes = study.experiment, [trial.outcome for trial in study.records]
+    feasible = sum(outcome.meets(experiment.limits) for outcome in outcomes)
+    counts = {
+        "feasible": feasible,
+        "over a limit": sum(outcome.state == State.COMPLETE for outcome in outcomes) - feasible,
+        "unable to run the suite": sum(outcome.state == State.INFEASIBLE for outcome in outcomes),
+        "failed": sum(outcome.state == State.FAILED for outcome in outcomes),
+    }
+    split = wording.listed(f"{count:,} {kind}" for kind, count in counts.items() if count)
+    designs = len({trial.point for trial in study.records})
+
+    def axis_text(key: str, values: Sequence[Any]) -> str:
+        texts = [wording.setting(key, value) for value in values]
+        return ", ".join(texts) if len(texts) <= 8 else f"{len(texts):,} values from {texts[0]} to {texts[-1]}"
+
+    def model_text(model: Any) -> str:
+        rate = model.requests_per_s and f"{model.requests_per_s:g} requests a second"
+        details = ", ".join(filter(None, [model.input, model.weight != 1 and f"weight {model.weight:g}", rate]))
+        return f"{model.name} ({details})" if details else model.name
+
+    return {
+        "Models": ", ".join(map(model_text, experiment.models)),
+        "Minimized": wording.listed(wording.metric_name(metric, experiment) for metric in experiment.minimize),
+        "Limits": wording.limits_text(experiment) or "none",
+        "Trials": f"{len(outcomes):,}: {split}" if outcomes else "none yet",
+        "Designs": f"{designs:,} of the space's {size_of(experiment.space):,}",
+        "Sampler": f"{experiment.sampler}, seed {experiment.seed}",
+        **{key: axis_text(key, values) for key, values in experiment.space.items()},
+        "npu-dse": experiment.resolved["versions"]["npu-dse"],
+    }

@@ -1,0 +1,145 @@
+"""Charts of one design: where its time, area and energy go, its roofline, and the steps from it."""
+
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from dse.cli.units import quantity
+from dse.reporting.causes import time_by_cause
+from dse.reporting.page import figures
+from dse.reporting.page.figures import LABELS, Figure, Scale, axis, figure, hover, rounded, rows_axis
+from dse.reporting.steps import Step
+from dse.reporting.subject import AREA, Subject
+from dse.reporting.wording import metric_name, percent, setting, signed_percent
+from simulator.report import BOUNDS, Report
+
+_ROW_PX, _FRAME_PX = 28, 90
+
+
+def causes_chart(reports: Mapping[str, Report]) -> Figure:
+    rows = [
+        (name, "latency_s", {cause: share * report.latency_s for cause, share in time_by_cause(report).items()})
+        for name, report in reports.items()
+    ]
+    return _shares_chart(rows, figures.CAUSE_COLOURS, "share of latency")
+
+
+def energy_chart(reports: Mapping[str, Report]) -> Figure:
+    rows = [(name, "energy_j", report.energy_by_unit_j) for name, report in reports.items()]
+    return _shares_chart(rows, figures.UNIT_COLOURS, "share of energy")
+
+
+def area_chart(area_by_unit_mm2: dict[str, float]) -> Figure:
+    return _shares_chart([("chip", AREA, area_by_unit_mm2)], figures.UNIT_COLOURS, "share of area")
+
+
+def _shares_chart(rows: Sequence[tuple[str, str, Mapping[str, float]]], colours: dict[str, str], title: str) -> Figure:
+    """A bar for each row, which is a name, a metric and that metric's parts."""
+    traces = []
+    for part, colour in colours.items():
+        label, shares = LABELS.get(part, part), [parts.get(part, 0) / (sum(parts.values()) or 1) for *_, parts in rows]
+        if any(shares):
+            texts = hover(
+                [name, f"{label}: {quantity(metric, parts[part])} of {quantity(metric, sum(parts.values()))}"]
+                for name, metric, parts in rows
+            )
+            bars = {"type": "bar", "orientation": "h", "x": [*map(rounded, shares)], "y": list(range(len(rows)))}
+            labels = {"text": [f"{share:.0%}" for share in shares], "textposition": "inside", "textangle": 0}
+            traces.append({**bars, **labels, **texts, "name": label, "marker": {"color": colour}})
+    return figure(
+        traces,
+        _FRAME_PX + _ROW_PX * len(rows),
+        barmode="stack",
+        uniformtext={"mode": "hide", "minsize": 11},
+        xaxis=axis(title, tickformat=".0%", range=[0, 1], showgrid=False),
+        yaxis=rows_axis([name for name, *_ in rows]),
+    )
+
+
+def layers_chart(report: Report, layers: dict[str, list[Any]], most_bars: int) -> Figure:
+    """A bar for each layer in running order; for a very deep model, one for each run of layers."""
+    count = len(layers["name"])
+    width = max(math.ceil(count / most_bars), 1)
+    by_bar = np.zeros((len(BOUNDS), math.ceil(count / width)))
+    np.add.at(by_bar, (report.layer_rows["bound"], np.arange(count) // width), layers["latency_s"])
+    scale = Scale.of("latency_s", [by_bar.sum(axis=0).max(initial=0)])
+
+    def name_of(bar: int) -> str:
+        first, last = bar * width, min((bar + 1) * width, count) - 1
+        return layers["name"][first] if first == last else f"{layers['name'][first]} to {layers['name'][last]}"
+
+    traces = []
+    for cause, times_s in zip(BOUNDS, by_bar, strict=True):
+        if bars := np.flatnonzero(times_s).tolist():
+            label = LABELS.get(cause, cause)
+            texts = hover([name_of(bar), f"{quantity('latency_s', times_s[bar])}, bound by {label}"] for bar in bars)
+            where = {"x": [bar * width + 1 for bar in bars], "y": scale(times_s[bars]), "width": 0.9 * width}
+            marker = {"color": figures.CAUSE_COLOURS[cause], "line": {"width": 0}}
+            traces.append({"type": "bar", "name": label, "marker": marker, **where, **texts})
+    title = "layer, in running order" + (f" ({width:,} to a bar)" if width > 1 else "")
+    x_axis = axis(title, showgrid=False, **({"dtick": 1} if count < 8 else {}))
+    return figure(traces, 330, barmode="stack", xaxis=x_axis, yaxis=scale.axis("time"))
+
+
+def roofline_chart(report: Report, layers: dict[str, list[Any]], most_points: int) -> Figure:
+    """The longest layers that multiply, sized by their time. Those that move nothing stand at the right."""
+    hardware, macs, moved, times_s = report.hardware, layers["macs"], layers["dram_bytes"], layers["latency_s"]
+    peak_gmacs = hardware.peak_macs_per_cycle * hardware.clock_mhz / 1e3
+    ridge = peak_gmacs / hardware.dram_gb_s
+    shown = sorted((layer for layer in range(len(macs)) if macs[layer]), key=lambda layer: -times_s[layer])[
+        :most_points
+    ]
+    whole = report.macs / report.dram_bytes if report.macs and report.dram_bytes else ridge
+    known = [ridge, whole, *(macs[layer] / moved[layer] for layer in shown if moved[layer])]
+    left, right = min(known) / 2, max(known) * 3
+
+    def describe(layer: int) -> list[str]:
+        intensity = f"{macs[layer] / moved[layer]:,.1f} MACs a byte" if moved[layer] else "no DRAM traffic"
+        speed = f"{quantity('latency_s', times_s[layer])}, {percent(layers['utilization'][layer])} of peak"
+        return [layers["name"][layer], speed, intensity]
+
+    roof = {"x": [left, ridge, right], "y": [left * hardware.dram_gb_s, peak_gmacs, peak_gmacs], "hoverinfo": "skip"}
+    line = {"mode": "lines", "line": {"color": figures.INK, "width": 1.5}, "showlegend": False}
+    traces: list[dict[str, Any]] = [{"type": "scatter", "name": "roof", **roof, **line}]
+    for cause in BOUNDS:
+        if members := [layer for layer in shown if layers["bound"][layer] == cause]:
+            marker = {
+                "color": figures.CAUSE_COLOURS[cause],
+                "size": [round(6 + 12 * math.sqrt(times_s[layer] / times_s[shown[0]])) for layer in members],
+                "symbol": ["circle" if moved[layer] else "triangle-right" for layer in members],
+            }
+            where = {
+                "x": [rounded(macs[layer] / moved[layer] if moved[layer] else right) for layer in members],
+                "y": [rounded(macs[layer] / times_s[layer] / 1e9) for layer in members],
+            }
+            style = {"type": "scatter", "mode": "markers", "name": LABELS.get(cause, cause), "marker": marker}
+            traces.append({**style, **where, **hover(map(describe, members))})
+    if report.macs and report.dram_bytes:
+        texts = hover([["whole model", f"{percent(report.utilization)} of peak", f"{whole:,.1f} MACs a byte"]])
+        where = {"x": [whole], "y": [rounded(report.macs / report.latency_s / 1e9)]}
+        marker = {"color": figures.RED, "symbol": "star", "size": 16, "line": {"color": "white", "width": 1}}
+        traces.append({"type": "scatter", "mode": "markers", "name": "model", "marker": marker, **where, **texts})
+    return figure(traces, 330, xaxis=axis("MACs per byte of DRAM traffic", True), yaxis=axis("GMAC/s", True))
+
+
+def steps_chart(subject: Subject, steps: Sequence[Step], metric: str) -> Figure | None:
+    """None if no step changes the area."""
+    priced = [(step, gain) for step in steps if (gain := step.gain_per_mm2(metric)) is not None]
+    if not priced:
+        return None
+    priced.sort(key=lambda item: (item[0].added_mm2 < 0, -item[1]))
+    name, traces = metric_name(metric, subject.experiment), []
+    for label, sign, colour in (("gained by adding", 1, figures.BLUE), ("lost by removing", -1, figures.ORANGE)):
+        if rows := [row for row, (step, _) in enumerate(priced) if step.added_mm2 * sign > 0]:
+            texts = hover(
+                [f"{signed_percent(step.change(metric))} {name}", f"{step.added_mm2:+,.2f} mm²"]
+                for step, _ in (priced[row] for row in rows)
+            )
+            bars = {"type": "bar", "orientation": "h", "x": [rounded(100 * priced[row][1]) for row in rows], "y": rows}
+            labels = {"texttemplate": "%{x:.3~r}%", "textposition": "auto", "textangle": 0}
+            traces.append({**bars, **labels, **texts, "name": label, "marker": {"color": colour}})
+    names = [f"{step.key} {setting(step.key, step.value)}" for step, _ in priced]
+    x_axis = axis(f"% of {name} per mm²", zeroline=True)
+    return figure(traces, _FRAME_PX + _ROW_PX * len(priced), barmode="overlay", xaxis=x_axis, yaxis=rows_axis(names))

@@ -1,0 +1,84 @@
+"""What the charts share. A figure is plain data for plotly.js, as building it from Plotly's classes is slow."""
+
+import html
+import math
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple, TypeVar
+
+from dse.experiment import Experiment
+from dse.reporting.wording import bare, metric_name
+from dse.study.names import printable
+
+Figure = dict[str, Any]
+Item = TypeVar("Item")
+
+# Okabe and Ito's colours, which stay apart under colour blindness.
+BLUE, SKY, GREEN, ORANGE, RED, PINK = "#0072b2", "#56b4e9", "#009e73", "#e69f00", "#d55e00", "#cc79a7"
+GREY, INK = "#b4bac2", "#1c2530"
+UNIT_COLOURS = {"array": BLUE, "vector": GREEN, "sram": SKY, "dram": ORANGE, "static": GREY}
+CAUSE_COLOURS = {"array": BLUE, "vector": GREEN, "dram": ORANGE, "latency": GREY, "host": PINK}
+LABELS = {"sram": "SRAM", "dram": "DRAM", "latency": "starts"}
+LONGEST_LABEL = 22
+_SYMBOLS = {"_s": "s", "_j": "J", "_w": "W"}
+_PREFIXES = ("", "m", "µ", "n")
+_LOG_FROM_RATIO = 8
+
+
+class Scale(NamedTuple):
+    """A metric as a chart shows it: in one unit that suits its values."""
+
+    factor: float
+    unit: str
+    is_log: bool
+
+    @staticmethod
+    def of(metric: str, values: Iterable[float]) -> "Scale":
+        known = sorted(value for value in values if math.isfinite(value)) or [1.0]
+        is_log = known[0] > 0 and known[-1] > _LOG_FROM_RATIO * known[0]
+        if bare(metric) == "area_mm2":
+            return Scale(1, "mm²", is_log)
+        thousandths = min(max(math.ceil(-math.log10(known[len(known) // 2] or 1) / 3), 0), 3)
+        return Scale(1000**thousandths, _PREFIXES[thousandths] + _SYMBOLS[metric[-2:]], is_log)
+
+    def __call__(self, values: Iterable[float]) -> list[float | None]:
+        return [rounded(value * self.factor) for value in values]
+
+    def axis(self, name: str) -> dict[str, Any]:
+        return axis(f"{name} ({self.unit})", self.is_log)
+
+    def metric_axis(self, metric: str, experiment: Experiment) -> dict[str, Any]:
+        return self.axis(metric_name(metric, experiment))
+
+
+def figure(traces: Iterable[dict[str, Any]], height_px: int, **layout: Any) -> Figure:
+    return {"data": list(traces), "layout": {"height": height_px, **layout}}
+
+
+def axis(title: str, is_log: bool = False, **more: Any) -> dict[str, Any]:
+    scale = {"type": "log", "minorloglabels": "complete"} if is_log else {"type": "linear"}
+    return {"title": {"text": literal(title)}, **scale, **more}
+
+
+def rows_axis(names: Sequence[str]) -> dict[str, Any]:
+    """For bars at 0, 1, 2 and so on from the top. As categories, names that are cut to the same text would merge."""
+    cut = [name if len(name) <= LONGEST_LABEL else f"{name[:12]}…{name[13 - LONGEST_LABEL :]}" for name in names]
+    ticks = {"tickvals": list(range(len(names))), "ticktext": [literal(name) for name in cut], "ticklabelstandoff": 6}
+    return {**ticks, "range": [len(names) - 0.5, -0.5], "showgrid": False, "showline": False}
+
+
+def literal(text: str) -> str:
+    """Plotly reads tags and entities in any label."""
+    return html.escape(printable(text), quote=False)
+
+
+def hover(lines: Iterable[Iterable[str]]) -> dict[str, Any]:
+    return {"hovertext": ["<br>".join(map(literal, point)) for point in lines], "hoverinfo": "text"}
+
+
+def rounded(value: float) -> float | None:
+    return float(f"{value:.6g}") if math.isfinite(value) else None
+
+
+def thinned(items: Sequence[Item], most: int) -> Sequence[Item]:
+    """At most so many, evenly spread, with the first and the last."""
+    return items if len(items) <= most else [items[place * (len(items) - 1) // (most - 1)] for place in range(most)]

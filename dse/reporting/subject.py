@@ -1,0 +1,56 @@
+"""The design that a report is about, and the designs around it."""
+
+from functools import cached_property
+
+from dse.experiment import Experiment
+from dse.reporting.wording import bare
+from dse.study.evaluation import Outcome, State
+from dse.study.results import Study
+from simulator.hardware import Value
+from simulator.report import Report
+
+AREA = "area_mm2"
+
+
+def shown_metrics(experiment: Experiment) -> list[str]:
+    """The objectives, the limited metrics, and those that every design has."""
+    return list(dict.fromkeys([*experiment.minimize, *experiment.limits, "latency_s", "energy_j", "power_w", AREA]))
+
+
+def merits(experiment: Experiment) -> list[str]:
+    """What area is spent for: the other objectives or, if area is the only one, the limited metrics."""
+    for metrics in (experiment.minimize, experiment.limits):
+        if others := [metric for metric in metrics if bare(metric) != AREA]:
+            return others
+    return ["latency_s"]
+
+
+def broken_limits(outcome: Outcome, experiment: Experiment) -> list[str]:
+    return [metric for metric, limit in experiment.limits.items() if outcome.value(metric) > limit]
+
+
+class Subject:
+    """A trial's design, simulated again for its layers. It is the best or, if none is feasible, the closest."""
+
+    def __init__(self, study: Study, trial: int) -> None:
+        self.study, self.experiment, self.trial = study, study.experiment, trial
+        self.hardware = study.hardware(trial)
+        self.point = dict(study.records[trial].point)
+        self.outcome = study.evaluate(self.hardware)
+        # Numbers from another version of the simulator must not be set against today's.
+        self.is_stale = self.outcome != study.records[trial].outcome
+        self._known = {} if self.is_stale else {trial.point: trial.outcome for trial in study.records}
+
+    def with_setting(self, key: str, value: Value) -> Outcome:
+        """The design with one key changed, simulated now unless a trial has done so."""
+        point = tuple(sorted((self.point | {key: value}).items()))
+        if point not in self._known:
+            self._known[point] = self.study.evaluate(self.hardware.replace(**{key: value}))
+        return self._known[point]
+
+    @cached_property
+    def reports(self) -> dict[str, Report]:
+        from compiler.pipeline import simulate
+
+        runs = {name for name, pair in self.outcome.pairs.items() if pair.state == State.COMPLETE}
+        return {name: simulate(model, self.hardware) for name, model in self.study.workloads.items() if name in runs}
