@@ -4,7 +4,8 @@ What a sampler sees:
 - a parameter for each axis: the index of its value, as an integer where the values are numbers, else as a category;
 - as values, the logarithms of the objectives;
 - a constraint for each limit, log(value / limit), so that at most 0 is feasible;
-- infinity for the values of a trial that is infeasible or failed, and for a constraint that is unknown.
+- infinity for the values of a trial that is infeasible or failed, and for a constraint that is unknown;
+- where requests are served, the attribute "load": the logarithm of the sum of rate times latency, overloaded or not.
 
 Each batch gets a new sampler, seeded from the experiment's seed and the number of the batch's first trial. So a
 sampler carries no state but the trials, and a resumed study goes on exactly as an unbroken one without sampling again.
@@ -34,7 +35,11 @@ SMALLEST_POPULATION = 24
 def make_sampler(experiment: Experiment, workloads: Mapping[str, Workload], seed: int) -> optuna.samplers.BaseSampler:
     """The sampler of one batch."""
     match experiment.sampler:
-        case "auto" | "tpe":
+        case "auto":
+            from dse.study.guided import GuidedSampler
+
+            return GuidedSampler(experiment, workloads, batch_size_of(experiment), seed)
+        case "tpe":
             return optuna.samplers.TPESampler(seed=seed)
         case "gp":
             return optuna.samplers.GPSampler(seed=seed)
@@ -60,8 +65,10 @@ class OptunaProposer:
         with _quietly():
             self._study = optuna.create_study(directions=["minimize"] * len(experiment.minimize))
             self._renew_sampler()
-            for trial in done[: self._told]:
-                self._tell(self._ask_again(trial), trial.outcome)
+            for start in range(0, self._told, self._batch_size):
+                batch = done[start : start + self._batch_size]
+                for asked, trial in zip(list(map(self._ask_again, batch)), batch, strict=True):
+                    self._tell(asked, trial.outcome)
 
     def ask(self) -> list[Point]:
         self._renew_sampler()
@@ -104,6 +111,9 @@ class OptunaProposer:
     def _tell(self, asked: optuna.Trial, outcome: Outcome) -> None:
         for metric, limit in self._experiment.limits.items():
             asked.set_constraint(metric, _log(outcome.value(metric)) - _log(limit))
+        if served := [model for model in self._experiment.models if model.requests_per_s]:
+            load = sum((model.requests_per_s or 0) * outcome.value(f"{model.name}.latency_s") for model in served)
+            asked.set_user_attr("load", _log(load))
         values = [_log(outcome.value(metric)) for metric in self._experiment.minimize]
         self._study.tell(asked, values if outcome.state == State.COMPLETE else [math.inf] * len(values))
 

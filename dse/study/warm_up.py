@@ -1,15 +1,12 @@
-"""Compiling the Numba code once on each machine, and not once in each worker."""
+"""Compiling the Numba code beside the rest of a study's start, and before any worker needs it."""
 
 import contextlib
 import hashlib
-import platform
 import subprocess
 import sys
 from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
-
-import filelock
 
 from dse.study.child import python_module
 from dse.study.provenance import code_digest
@@ -17,16 +14,14 @@ from simulator.cache_folder import cache_folder
 
 
 def warm_up(serving: bool) -> None:
-    """The first process of a machine compiles while the others wait; then they all load at once."""
-    mark = _mark(serving)
-    with contextlib.suppress(OSError):  # With no cache to write to, each process compiles for itself.
-        if not mark.exists():
-            mark.parent.mkdir(parents=True, exist_ok=True)
-            with filelock.FileLock(mark.parent / "compiling.lock"):
-                if not mark.exists():
-                    _load(serving)
-                    mark.touch()
-    _load(serving)
+    """Compiles the code that a study runs, or loads it from the cache."""
+    from compiler import pipeline
+
+    pipeline.warm_up()
+    if serving:
+        from dse.serving import study
+
+        study.warm_up()
 
 
 @contextlib.contextmanager
@@ -49,20 +44,13 @@ def warming_up(serving: bool) -> Iterator[Callable[[Callable[[str], None]], None
 
 
 def _mark(serving: bool) -> Path:
-    """A file whose name changes with anything that would make Numba compile again."""
-    key = (code_digest(), __file__, sys.version, metadata.version("numba"), platform.node(), serving)
+    """Says that all is compiled, without the second that importing Numba takes. A stale one only costs time."""
+    key = (code_digest(), __file__, sys.version, metadata.version("numba"), serving)
     return cache_folder() / "code" / f"{hashlib.sha256(repr(key).encode()).hexdigest()[:16]}.compiled"
 
 
-def _load(serving: bool) -> None:
-    from compiler import pipeline
-
-    pipeline.warm_up()
-    if serving:
-        from dse.serving import study
-
-        study.warm_up()
-
-
 if __name__ == "__main__":
-    warm_up(serving=sys.argv[1] == "1")
+    with_serving = sys.argv[1] == "1"
+    warm_up(with_serving)
+    with contextlib.suppress(OSError):
+        _mark(with_serving).touch()
