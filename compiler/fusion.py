@@ -34,6 +34,8 @@ class _OpenKernel:
     # The results that later ops may read in passing. Two with one number hold the same point of the kernel's loop
     # at the same offset; 0 is the first op's.
     orders: dict[int, int] = field(default_factory=dict)
+    # For each input from memory, the order and the view of the result that it is read in step with.
+    sides: dict[View, tuple[int, View]] = field(default_factory=dict)
 
 
 def fuse_elementwise(graph: Graph) -> Graph:
@@ -79,6 +81,8 @@ def _open(graph: Graph, group: Group) -> _OpenKernel:
         and _is_new(graph, op.outputs[0])
     ):
         kernel.orders[op.outputs[0].buffer] = 0
+        if op.kind in (Kind.ELEMENTWISE, Kind.ROWWISE):
+            kernel.sides = dict.fromkeys(op.inputs, (0, op.outputs[0]))
     return kernel
 
 
@@ -102,6 +106,12 @@ def _join(graph: Graph, kernel: _OpenKernel, node: Node, from_kernel: set[int]) 
             broadcast = 1 < side.distinct_elements < side.elements
             if broadcast and not (order == 0 and _is_per_channel(anchor, passed[0], side)):
                 return False
+    # A tile holds each input once, so all ops must want the same elements of it: not so in (x + y).T * y.
+    sides = [view for view in op.inputs if view not in passed and view.distinct_elements > 1]
+    earlier_uses = [kernel.sides[side] for side in sides if side in kernel.sides]
+    if not all(other_order == order and same_order(other, passed[0]) for other_order, other in earlier_uses):
+        return False
+    kernel.sides.update(dict.fromkeys(sides, (order, passed[0])))
     kernel.nodes.append(node)
     if _is_new(graph, result := op.outputs[0]):
         kernel.orders[result.buffer] = order if same_order(result, passed[0]) else len(kernel.nodes)
