@@ -3,7 +3,6 @@
 import os
 
 from compiler.compilation import compile_workload
-from compiler.preparation import prepare
 from compiler.warm_up import warm_up
 from compiler.workload import Workload
 from simulator.area import area_by_unit_mm2
@@ -50,7 +49,7 @@ def simulate(
 
 
 def latency_floor_s(workload: Workload, hardware: Hardware) -> float:
-    """A roofline: `simulate` never gives less. It takes microseconds."""
-    from compiler.roofline import least_cycles
+    """A roofline: `simulate` never gives less. It takes a fraction of a millisecond."""
+    from compiler.roofline import roofline_of
 
-    return least_cycles(prepare(workload, hardware), hardware) / (hardware.clock_mhz * 1e6)
+    return float(roofline_of(workload, hardware).bounds(hardware).cycles[0]) / (hardware.clock_mhz * 1e6)

@@ -8,6 +8,8 @@
 import math
 from typing import NamedTuple
 
+import numpy as np
+
 from simulator.hardware import Hardware
 
 # [1]. Sums are kept at 32 bits, so a product is followed by an int32 or a float32 add.
@@ -84,4 +86,5 @@ def _float_cell_um2(dtype: str) -> float:
 
 def _sram_pj_per_byte(sram_kib: int) -> float:
     slope = (LARGE_SRAM_PJ - SMALL_SRAM_PJ) / (math.sqrt(LARGE_SRAM_KIB) - math.sqrt(SMALL_SRAM_KIB))
-    return (SMALL_SRAM_PJ + slope * (math.sqrt(min(sram_kib, LARGEST_BANK_KIB)) - math.sqrt(SMALL_SRAM_KIB))) / 8
+    bank_kib = np.minimum(sram_kib, LARGEST_BANK_KIB)  # The sampler prices a whole array of sizes at once.
+    return (SMALL_SRAM_PJ + slope * (np.sqrt(bank_kib) - math.sqrt(SMALL_SRAM_KIB))) / 8
