@@ -66,10 +66,10 @@ class Designs:
         """For each axis that has a choice, where each design lies along it."""
         return [table[rows[:, axis]] for axis, table in enumerate(self._coordinates) if len(table) > 1]
 
-    def along(self, row: np.ndarray, axis: int) -> np.ndarray:
-        """The design with each value of one axis."""
-        rows = np.tile(row, (self.lengths[axis], 1))
-        rows[:, axis] = np.arange(self.lengths[axis])
+    def along(self, row: np.ndarray, axis: int, count: int | None = None) -> np.ndarray:
+        """The design with each value of one axis, or with the first `count`."""
+        rows = np.tile(row, (self.lengths[axis] if count is None else count, 1))
+        rows[:, axis] = np.arange(len(rows))
         return rows
 
     def everything(self) -> np.ndarray:

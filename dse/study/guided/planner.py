@@ -13,7 +13,8 @@ from dse.study.guided.forecast import Forecast, forecast, metrics_of
 from dse.study.guided.fronts import gain, undominated
 from dse.study.guided.history import History
 from dse.study.guided.priors import TINY, PriorModel
-from dse.study.guided.promise import Promise
+from dse.study.guided.promise import RULED_OUT, Promise
+from dse.study.guided.trimming import trimmed
 
 MOST_RANKED = 4096  # Designs that get a roofline before the first trial.
 FROM_POOL = 128
@@ -25,6 +26,8 @@ MOST_FRONT = 256
 MOST_STANDINGS = 512
 SHORTLIST = 64
 LEAST_SPAN = 0.1
+WILD_CARD_EVERY = 16
+TRIM_EVERY = 4
 
 
 class Planner:
@@ -35,6 +38,7 @@ class Planner:
         self.designs = Designs(experiment)
         self.history = History(experiment, self.designs, metrics_of(experiment))
         self._model = PriorModel(experiment, workloads, self.designs)
+        self._trims = len(experiment.minimize) == 1 and experiment.minimize[0].endswith("latency_s")
         random = np.random.default_rng(experiment.seed % 2**64)
         self._pool = random.permutation(self.designs.within_budget(random))
         self._scales = np.ones(len(experiment.minimize))
@@ -50,10 +54,21 @@ class Planner:
         if not len(candidates):
             return self._leftovers(count, ranking, seen, random)
         front = random.permutation(self.history.front)[:MOST_FRONT]
-        promise = Promise(self._experiment.minimize, self._experiment.limits, self.history.objectives[front], self._scales)
+        promise = Promise(
+            self._experiment.minimize, self._experiment.limits, self.history.objectives[front], self._scales
+        )
         teachers = self._teachers(ranking, random)
         outlook = forecast(self._experiment, self.designs, self._model, self.history, teachers, candidates)
-        return candidates[_take_in_turn(count, promise, outlook)]
+        scores = promise.of(outlook)
+        rows, numbers = candidates[_take_in_turn(count, scores, promise, outlook)], len(seen) + np.arange(count)
+        extras = []
+        if (numbers % WILD_CARD_EVERY == 3).any():  # In case the forecast is sure of something that is wrong.
+            open_to_chance = np.flatnonzero(scores > RULED_OUT)
+            extras.append(candidates[random.choice(open_to_chance if len(open_to_chance) else len(scores), 1)])
+        if self._trims and len(front) and (numbers % TRIM_EVERY == 2).any():
+            [metric], [best] = self._experiment.minimize, self.history.rows[front]
+            extras.append(trimmed(best, metric, self.designs, self._model, seen))
+        return self.designs.unseen(np.vstack([rows[: count // 2], *extras, rows[count // 2 :]]))[:count]
 
     def _rank_pool(self) -> None:
         """By how near the roofline puts each design to the limits and the front."""
@@ -78,7 +93,9 @@ class Planner:
         front, distance = random.permutation(history.front), history.excess[recent]
         if len(front):
             objectives = history.objectives
-            distance = distance - gain(objectives[recent] / self._scales, objectives[front[:MOST_FRONT]] / self._scales).clip(max=0)
+            distance = distance - gain(
+                objectives[recent] / self._scales, objectives[front[:MOST_FRONT]] / self._scales
+            ).clip(max=0)
         return np.concatenate([front, recent[np.argsort(distance, kind="stable")]])
 
     def _teachers(self, ranking: np.ndarray, random: np.random.Generator) -> np.ndarray:
@@ -95,7 +112,9 @@ class Planner:
             return pool
         best = list(islice((place for place, id in enumerate(self._pool_ids) if id not in seen), FROM_POOL // 2))
         others = (len(pool) ** np.sqrt(random.random(FROM_POOL))).astype(np.int64) - 1
-        parents = self.history.rows[ranking[: max(PARENTS, len(self.history.front))]] if len(ranking) else pool[:PARENTS]
+        parents = (
+            self.history.rows[ranking[: max(PARENTS, len(self.history.front))]] if len(ranking) else pool[:PARENTS]
+        )
         mutants = designs.near(parents, MUTANTS, random)
         mutants = random.permutation(np.concatenate([mutants, designs.at_the_budget(mutants[: MUTANTS // 3], random)]))
         mutants = designs.unseen(mutants[designs.fits(mutants)], seen)[:FROM_MUTANTS]
@@ -116,9 +135,8 @@ class Planner:
         return np.tile(history.rows[ranking[0]] if len(ranking) else designs.smallest, (count, 1))
 
 
-def _take_in_turn(count: int, promise: Promise, outlook: Forecast) -> np.ndarray:
+def _take_in_turn(count: int, scores: np.ndarray, promise: Promise, outlook: Forecast) -> np.ndarray:
     """Each choice is made as if those before it had come out as expected. Among equals, the smaller design."""
-    scores = promise.of(outlook)
     shortlist = np.lexsort([outlook.estimate("area_mm2").mean, -scores])[: SHORTLIST + 4 * count]
     outlook, taken = outlook.among(shortlist), [0]
     while len(taken) < min(count, len(shortlist)):

@@ -71,7 +71,9 @@ def _fit_scales(inputs: np.ndarray, groups: np.ndarray, targets: np.ndarray) -> 
         weights = whitened @ whitening
         surprise = np.outer(weights, weights) / _variance(whitened) - whitening.T @ whitening
         pull = surprise * decay
-        by_dimension = scaled * (TREND_VARIANCE * surprise @ scaled + 3 * (pull @ scaled - pull.sum(1)[:, None] * scaled))
+        by_dimension = scaled * (
+            TREND_VARIANCE * surprise @ scaled + 3 * (pull @ scaled - pull.sum(1)[:, None] * scaled)
+        )
         slope = np.bincount(groups, by_dimension.sum(axis=0)) / 2 - logs / RELEVANCE_SPREAD**2
         logs += step * np.tanh(slope)
     return np.exp(logs / 2)[groups]

@@ -11,7 +11,7 @@ from dse.study.guided.fronts import gain
 from dse.study.guided.priors import LOAD, TINY
 
 LEAST_DEVIATION = 1e-6
-RULED_OUT = -1e9  # Such a design comes after all others, and is still ranked among its like.
+RULED_OUT = -1e9  # Such a design scores less than this, and is still ranked among its like.
 
 
 class Promise:
@@ -35,7 +35,7 @@ class Promise:
         else:
             scores = (deviation - mean).mean(axis=1)
         # Rounded, so that a tie is not settled by the last bits of a sum.
-        return np.round((scores + chance).clip(RULED_OUT / 2), 6) + RULED_OUT * ~possible
+        return np.round((scores + chance).clip(RULED_OUT / 2), 6) + 2 * RULED_OUT * ~possible
 
     def assume_tried(self, forecast: Forecast, place: int) -> None:
         chance, possible = self._feasibility(forecast)
