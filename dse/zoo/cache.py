@@ -48,7 +48,7 @@ class Entry:
         if self._name.source not in _FACTORIES:
             yield
             return
-        with dependencies.Watch() as watch:
+        with dependencies.Watch(self._name.target if self._name.source is Source.MODULE_FACTORY else "") as watch:
             yield
         self._files = watch.fingerprints()
 

@@ -50,8 +50,9 @@ def local_modules() -> dict[str, str]:
 class Watch:
     """Notes the files that are read inside a `with` block."""
 
-    def __init__(self) -> None:
+    def __init__(self, module: str) -> None:
         self.opened: set[str] = set()
+        self._module = module
         self._loaded_before: dict[str, object] = {}
 
     def __enter__(self) -> "Watch":
@@ -65,19 +66,30 @@ class Watch:
 
     def fingerprints(self) -> dict[str, str] | None:
         """None where the files cannot vouch for the result."""
-        modules, started = local_modules(), psutil.Process().create_time()
+        modules, started = self._modules_used(), psutil.Process().create_time()
         for name, file in modules.items():
-            if not os.path.isfile(file):
-                continue
-            if self._loaded_before.get(name) is sys.modules[name]:
-                if os.path.getmtime(file) > started:  # What ran may be older than what is on disk.
-                    return None
-            elif _UNREPEATABLE.search(Path(file).read_bytes()):
+            may_be_outdated = self._was_loaded(name) and os.path.getmtime(file) > started
+            if may_be_outdated or _UNREPEATABLE.search(Path(file).read_bytes()):
                 return None
         own = tuple(os.path.join(sys.modules[name].__path__[0], "") for name in _OWN_PACKAGES)
         skipped = (*_library_folders(), *_SYSTEM_FOLDERS, *own)
         data = {path for path in self.opened if not path.startswith(skipped) and "__pycache__" not in path}
         return {path: fingerprint(path) for path in sorted({*modules.values(), *data})}
+
+    def _was_loaded(self, name: str) -> bool:
+        return self._loaded_before.get(name) is sys.modules[name]
+
+    def _modules_used(self) -> dict[str, str]:
+        """Those that were imported now; and of those loaded earlier, each whose name stands in one that is used."""
+        files = {name: file for name, file in local_modules().items() if os.path.isfile(file)}
+        words = set(self._module.split("."))
+        used: dict[str, str] = {}
+        while new := [n for n in files if n not in used and (not self._was_loaded(n) or n.split(".")[-1] in words)]:
+            for name in new:
+                used[name] = files[name]
+                words.update(re.findall(r"\w+", Path(files[name]).read_text(errors="replace")))
+            words.discard("__main__")
+        return used
 
 
 @functools.cache

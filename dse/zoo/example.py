@@ -47,7 +47,7 @@ def count_parameters(model: nn.Module) -> int:
     return sum(parameter.numel() for parameter in model.parameters())
 
 
-def calibrate(model: nn.Module, *inputs: Any) -> None:
+def calibrate(model: nn.Module, *inputs: Any, **keyword_inputs: Any) -> None:
     """Sets each batch norm to the statistics of these inputs. Else random weights let activations die or explode."""
 
     def set_statistics(norm: Any, arguments: tuple[Tensor]) -> None:
@@ -65,6 +65,6 @@ def calibrate(model: nn.Module, *inputs: Any) -> None:
     if norms:
         hooks = [norm.register_forward_pre_hook(set_statistics) for norm in norms]
         with torch.no_grad():
-            model(*inputs)
+            model(*inputs, **keyword_inputs)
         for hook in hooks:
             hook.remove()

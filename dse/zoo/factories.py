@@ -59,7 +59,8 @@ def _importing_from(folder: str) -> Iterator[None]:
     finally:
         sys.dont_write_bytecode = wrote_bytecode
         sys.path.remove(folder)
-        sys.path.append(folder)  # For imports inside `forward`.
+        if folder not in sys.path:
+            sys.path.append(folder)  # For imports inside `forward`.
         _imported.update(set(local_modules()) - before)
 
 

@@ -42,7 +42,7 @@ class Assembly:
         """What the run left in a buffer. Values between the steps of one call were never seen, so are computed."""
         block = self._blocks[buffer]
         if (seen := block.before if block.after is None else block.after) is not None:
-            return seen
+            return seen[: block.elements]
         for step in self._unfolded:
             if [operand.view.buffer for operand in step.outputs] == [buffer]:
                 inputs = [self._numbers(o.view.buffer).as_strided(*o.view[1:]) for o in step.inputs]

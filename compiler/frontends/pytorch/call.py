@@ -103,7 +103,7 @@ class Step:
     attrs: dict[str, Any]
     reference: Reference
     module: str = ""
-    is_random: bool = False
+    must_run: bool = False  # Even where all that it reads is constant.
     is_plain_copy: bool = False  # Its one output holds the numbers of its one input.
     needed_outputs: int = 1  # The outputs after these are dropped where nobody reads them.
     kept_outputs: list[int] = field(default_factory=list)

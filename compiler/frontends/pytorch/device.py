@@ -9,8 +9,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compiler.frontends.pytorch import expansions, private, sessions, whole_ops
-from compiler.frontends.pytorch.call import tensors_among
+from compiler.frontends.pytorch import cpu_kernels, expansions, private, sessions, whole_ops
 
 aten = torch.ops.aten
 
@@ -19,12 +18,8 @@ _VIEWS += (aten.view_as_real.default, aten.view_as_complex.default)
 _VIEWS += (aten.set_.source_Tensor, aten.is_set_to.default)
 # PyTorch has one kernel of these for all devices, which would look for a real backend's own ops.
 _SHARED_KERNELS = ("convolution", "_convolution", "convolution_backward", "copy_", "_to_copy", "clone")
-_NEVER_ON_CPU = ("aten::set_", "aten::resize_", "aten::_reshape_alias", "aten::is_set_to")
+_NEVER_ON_CPU = ("aten::set_", "aten::resize_", "aten::_reshape_alias", "aten::is_set_to", "aten::_efficientzerotensor")
 _libraries: list[torch.library.Library] = []  # A library's kernels last only as long as it does.
-
-
-def is_npu(tensor: Tensor) -> bool:
-    return tensor.device.type == "npu"
 
 
 @functools.cache
@@ -45,6 +40,7 @@ def register() -> None:
         private.add_kernel(kernels, op, functools.partial(_run_on_cpu, op), "PrivateUse1")
         private.add_kernel(kernels, op, whole_ops.autograd_kernel(op), "AutogradPrivateUse1")
     storage_kernels: dict[private.Operator, Callable[..., Any]] = {
+        aten._efficientzerotensor.default: torch.zeros,
         aten.resize_.default: _resize,
         aten.set_.default: lambda tensor: tensor.set_(tensor.new_empty(0)),
         aten.set_.source_Storage: _set_storage,
@@ -63,83 +59,18 @@ def register() -> None:
             private.add_kernel(kernels, op, kernel, key)
     private.make_storages_copyable("npu", _storage_to_npu)
     private.run_backward_on_calling_thread()
-    private.bypass_inductor(is_npu)
+    private.bypass_inductor(cpu_kernels.is_npu)
 
 
 @private.hidden_from_dynamo
 def _run_on_cpu(op: private.Operator, /, *args: Any, **kwargs: Any) -> Any:
     if recorder := sessions.recorder_for_other_thread():
         return recorder.observe(op, args, kwargs)
-    return _compute(op, args, kwargs)
-
-
-@private.hidden_from_dynamo
-def _compute(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    twins: dict[int, Tensor] = {}
-    originals: dict[int, Tensor] = {}
-
-    def to_cpu(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            if id(value) not in twins:
-                twins[id(value)] = _cpu_twin(value) if is_npu(value) else value
-                originals[id(twins[id(value)])] = value
-            return twins[id(value)]
-        if isinstance(value, list | tuple):
-            return [to_cpu(item) for item in value]
-        return torch.device("cpu") if isinstance(value, torch.device) and value.type == "npu" else value
-
-    def to_npu(value: Any) -> Any:
-        if isinstance(value, Tensor):
-            return originals[id(value)] if id(value) in originals else _npu_twin(value)
-        return type(value)(map(to_npu, value)) if type(value) in (list, tuple) else value
-
-    _refuse_mixed_devices(op, args, kwargs)
-    target = kwargs.get("device")
-    with private.unobserved_below_autograd():
-        cpu_kwargs = {name: to_cpu(value) for name, value in kwargs.items()}
-        if cpu_kwargs.get("pin_memory"):
-            cpu_kwargs["pin_memory"] = False  # A non-blocking copy asks for it; every copy here is done at once.
-        if cpu_kwargs.get("non_blocking"):
-            cpu_kwargs["non_blocking"] = False
-        result = op(*to_cpu(args), **cpu_kwargs)
-        if private.signature_of(op).written:
-            for original in originals.values():
-                if is_npu(original):
-                    _follow(original, twins[id(original)])
-        return result if target is not None and target.type != "npu" else to_npu(result)
-
-
-def _refuse_mixed_devices(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
-    """As on a GPU. A model left on the CPU would else be taken, weights and all, for input."""
-    if private.signature_of(op).name in ("convolution", "mm", "addmm", "bmm"):
-        devices = {tensor.device.type for tensor in tensors_among([args, list(kwargs.values())])}
-        if len(devices) > 1:
-            raise RuntimeError(f'{op} got tensors on both cpu and npu; move the model and its inputs with .to("npu")')
-
-
-def _cpu_twin(tensor: Tensor) -> Tensor:
-    twin = torch.empty(0, dtype=tensor.dtype, device="cpu")
-    memory = private.memory_of(tensor.untyped_storage())
-    return private.with_flags_of(tensor, twin.set_(memory, tensor.storage_offset(), tensor.shape, tensor.stride()))
-
-
-def _npu_twin(tensor: Tensor) -> Tensor:
-    if tensor.layout is not torch.strided or tensor.is_nested or tensor.is_quantized:
-        raise RuntimeError("the npu device holds only dense tensors; run sparse, nested or quantized ones on the CPU")
-    return private.with_flags_of(tensor, private.tensor_over(private.storage_over(tensor.untyped_storage()), tensor))
-
-
-def _follow(tensor: Tensor, twin: Tensor) -> None:
-    """An `out=` argument may have been resized."""
-    storage, memory = tensor.untyped_storage(), twin.untyped_storage()
-    if (storage.data_ptr(), storage.nbytes()) != (memory.data_ptr(), memory.nbytes()):
-        private.repoint(storage, memory)
-    if (tensor.shape, tensor.stride()) != (twin.shape, twin.stride()):
-        private.point_at(tensor, storage, twin)
+    return cpu_kernels.compute(op, args, kwargs)
 
 
 def _resize(tensor: Tensor, size: list[int], *, memory_format: torch.memory_format | None = None) -> Tensor:
-    return _compute(aten.resize_.default, (tensor, size), {"memory_format": memory_format})
+    return cpu_kernels.compute(aten.resize_.default, (tensor, size), {"memory_format": memory_format})
 
 
 def _set_storage(tensor: Tensor, storage: torch.UntypedStorage) -> Tensor:

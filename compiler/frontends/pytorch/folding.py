@@ -50,7 +50,7 @@ def _depending_on(steps: list[Step], sources: set[int]) -> list[Step]:
     while True:
         known, live = len(varying), []
         for position, step in enumerate(steps):
-            if step.is_random or any(operand.view.buffer in varying for operand in (*step.inputs, *step.outputs)):
+            if step.must_run or any(operand.view.buffer in varying for operand in (*step.inputs, *step.outputs)):
                 live.append(step)
                 varying.update(operand.view.buffer for operand in step.outputs)
                 # A constant that changes after it was read has no one value to fold to.

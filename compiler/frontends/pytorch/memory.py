@@ -59,9 +59,9 @@ class Memory:
     def block_of(self, tensor: Tensor) -> Block:
         return self.blocks[self.buffer_of(tensor)]
 
-    def bind(self, tensor: Tensor, origin: Origin) -> int:
+    def bind(self, tensor: Tensor, origin: Origin, elements: int | None = None) -> int:
         """From now on, the tensor's storage and all its views stand for a new buffer."""
-        block = Block(stored_elements(tensor), tensor.dtype, origin)
+        block = Block(stored_elements(tensor) if elements is None else elements, tensor.dtype, origin)
         if self.keep_numbers and origin is not Origin.MADE:
             block.before = numbers_of(tensor)
         self.blocks.append(block)
@@ -94,8 +94,18 @@ def stored_elements(tensor: Tensor) -> int:
     return tensor.untyped_storage().nbytes() // tensor.element_size()
 
 
+def reach(tensor: Tensor) -> int:
+    """Elements of the storage up to the tensor's last."""
+    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
+    return int(tensor.storage_offset()) + last + 1 if tensor.numel() else 0
+
+
+def distinct_elements(tensor: Tensor) -> int:
+    return View(0, tuple(tensor.shape), tensor.stride()).distinct_elements
+
+
 def fills_storage(tensor: Tensor) -> bool:
-    return View(0, tuple(tensor.shape), tensor.stride()).distinct_elements == stored_elements(tensor)
+    return distinct_elements(tensor) == stored_elements(tensor)
 
 
 def numbers_of(tensor: Tensor) -> Tensor:

@@ -38,7 +38,10 @@ def compute(op: private.Operator, arguments: dict[str, Any], args: tuple[Any, ..
         with private.unobserved():
             return actual if stays_on_cpu else private.tree_map_only(Tensor, to_meta, actual)
     outputs = outputs_of(op, arguments, result)
-    if all(is_plain(tensor) and stored_elements(tensor) <= _MOST_ELEMENTS for tensor in outputs) and op.namespace == "aten":
+    if (
+        all(is_plain(tensor) and stored_elements(tensor) <= _MOST_ELEMENTS for tensor in outputs)
+        and op.namespace == "aten"
+    ):
         for tensor, numbers in zip(outputs, _on_cpu(op, arguments)[1], strict=False):
             if tensor.is_meta and tensor.untyped_storage() not in _numbers and tensor.shape == numbers.shape:
                 _remember(tensor, numbers)

@@ -5,7 +5,7 @@ import ctypes
 import functools
 import sys
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -62,6 +62,22 @@ def signature_of(op: Operator) -> Signature:
         tuple(argument.name for argument in arguments if argument.alias_info and argument.alias_info.is_write),
         tuple(argument.name for argument in arguments if argument.is_out),
     )
+
+
+def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """A Python kernel gets a number where C++ passed one wrapped as a tensor, and not every op takes that back."""
+    if any(
+        isinstance(args[index], int | float | complex) for index in _strict_tensor_positions(op) if index < len(args)
+    ):
+        return op.overloadpacket(*args, **kwargs)
+    return op(*args, **kwargs)
+
+
+@functools.cache
+def _strict_tensor_positions(op: Operator) -> list[int]:
+    if torch._C._should_allow_numbers_as_tensors(signature_of(op).name):
+        return []
+    return [index for index, argument in enumerate(op._schema.arguments) if isinstance(argument.type, torch.TensorType)]
 
 
 def operator_names() -> list[str]:
@@ -264,9 +280,15 @@ def bypass_inductor(wanted: Callable[[Tensor], bool]) -> None:
 
 def enter_around_compiled_calls(backend: Callable[..., Any], context: Callable[[], Any]) -> None:
     """Every call of a function compiled for `backend` runs inside `context()`, across its graph breaks."""
-    torch._TorchCompileWrapper.backend_ctx_ctor = property(  # type: ignore[attr-defined]
-        lambda wrapper: context if wrapper.compiler_fn is backend else contextlib.nullcontext
-    )
+    initialize = torch._TorchCompileWrapper.__init__
+
+    @functools.wraps(initialize)
+    def initialize_with_context(wrapper: Any, *args: Any, **kwargs: Any) -> None:
+        initialize(wrapper, *args, **kwargs)
+        if wrapper.compiler_fn is backend:
+            wrapper.backend_ctx_ctor = context
+
+    torch._TorchCompileWrapper.__init__ = initialize_with_context  # type: ignore[method-assign, assignment]
 
 
 def full_name_of(op: object) -> str:
@@ -292,6 +314,16 @@ def without_mkldnn() -> Iterator[None]:
         yield
     finally:
         torch._C._set_mkldnn_enabled(was_enabled)
+
+
+def is_building_a_graph() -> bool:
+    keys = torch._C._TorchDispatchModeKey
+    is_traced = any(torch._C._get_dispatch_mode(key) for key in (keys.PROXY, keys.FUNCTIONAL))
+    return is_traced or torch.compiler.is_exporting() or torch._guards.TracingContext.try_get() is not None
+
+
+def wraps_tensors(kind: Any) -> bool:
+    return kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ and kind is not torch._subclasses.FakeTensor
 
 
 def is_transformed() -> bool:

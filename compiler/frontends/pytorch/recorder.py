@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from compiler.frontends.pytorch import meta_values, private, rules, whole_ops
+from compiler.frontends.pytorch import cpu_kernels, meta_values, private, rules, whole_ops
 from compiler.frontends.pytorch.call import tensors_among
 from compiler.frontends.pytorch.expansions import EXPANSIONS
 from compiler.frontends.pytorch.overrides import OVERRIDES, override_for
@@ -36,11 +36,13 @@ class Recorder(private.DispatchMode):
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
-        with whole_ops.uniform_dispatch(), self.trace.paths.following(), _HostReads(self.trace), self:
+        with whole_ops.uniform_dispatch(), self.trace.paths.following(), _PythonCalls(self.trace), self:
             yield
 
     def __torch_dispatch__(self, op: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if any(kind.__torch_dispatch__ is not Tensor.__torch_dispatch__ for kind in types):
+        if private.is_building_a_graph():  # As `torch.export` does: nothing really runs.
+            return op(*args, **(kwargs or {}))
+        if any(map(private.wraps_tensors, types)):
             return NotImplemented  # A tensor subclass first turns the call into ops on plain tensors.
         return self.observe(op, args, kwargs or {})
 
@@ -58,7 +60,7 @@ class Recorder(private.DispatchMode):
         override = override_for(op) if OVERRIDES else None
         if override and override.like:
             return self._run_like(override.like, op, args, kwargs)
-        parts = whole_ops.split if whole_ops.has_dropout(op, args) else None if override else _parts_of(op)
+        parts = whole_ops.split if whole_ops.has_dropout(op, args) else None if override else parts_of(op)
         if parts:
             if op is torch.ops.aten._grouped_mm.default and args[0].is_meta:
                 self.trace.notes.append("Tokens are taken to spread evenly over the experts.")
@@ -94,7 +96,7 @@ class Recorder(private.DispatchMode):
 
 
 @functools.cache
-def _parts_of(op: private.Operator) -> Callable[..., Any] | None:
+def parts_of(op: private.Operator) -> Callable[..., Any] | None:
     """How to run an op as smaller ops; None for one that is recorded whole."""
     if op in EXPANSIONS:
         return lambda op, *args, **kwargs: EXPANSIONS[op](*args, **kwargs)
@@ -108,14 +110,17 @@ def _parts_of(op: private.Operator) -> Callable[..., Any] | None:
             if private.has_kernel(op, key) and (
                 rules.name_of(op).startswith("foreach") or not private.has_kernel(op, "CPU")
             ):
-                return lambda op, *args, **kwargs: private.kernel_of(op, key)(*args, **kwargs)  # noqa: B023
+                return lambda op, *args, **kwargs: private.kernel_of(op, key)(*args, **kwargs)
     return None
 
 
 def _compute(op: private.Operator, arguments: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     devices = [arguments.get("device"), *(tensor.device for tensor in tensors_among(args))]
-    if not any(isinstance(device, torch.device) and device.type == "meta" for device in devices):
-        return op(*args, **kwargs)
+    kinds = {device.type for device in devices if isinstance(device, torch.device)}
+    if "npu" in kinds and op.namespace != "aten":  # A user's op may have one kernel for all devices that needs a CPU.
+        return cpu_kernels.compute(op, args, kwargs)
+    if "meta" not in kinds:
+        return private.call(op, args, kwargs)
     result = meta_values.compute(op, arguments, args, kwargs)
     if op is whole_ops.ATTENTION and result.dim() == 4 and result.shape == args[0].shape:
         with private.unobserved():
@@ -123,14 +128,26 @@ def _compute(op: private.Operator, arguments: dict[str, Any], args: tuple[Any, .
     return result
 
 
-class _HostReads(TorchFunctionMode):
-    """These calls hand a CPU tensor's numbers to Python without any operator."""
+class _PythonCalls(TorchFunctionMode):
+    """Sees the calls that pass numbers between Python and a tensor without any operator."""
 
     def __init__(self, trace: Trace) -> None:
         super().__init__()
         self.trace = trace
 
     def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        kwargs = kwargs or {}
         if function is Tensor.numpy or function is Tensor.tolist or function is Tensor.__array__:
             self.trace.read_by_host(args[0])
-        return function(*args, **(kwargs or {}))
+        elif function is torch.tensor and str(kwargs.get("device")) == "meta" and not tensors_among(args):
+            if not kwargs.get("requires_grad"):
+                with private.unobserved():
+                    literal = meta_values.to_meta(function(*args, **{**kwargs, "device": "cpu"}))
+                return torch.ops.aten.lift_fresh(literal)
+        elif function is Tensor.__getitem__ and args[0].is_meta and isinstance(args[1], tuple):
+            args = args[0], tuple(torch.tensor(index) if _is_index_list(index) else index for index in args[1])
+        return function(*args, **kwargs)
+
+
+def _is_index_list(index: object) -> bool:
+    return isinstance(index, list) and bool(index) and all(isinstance(item, int) for item in index)

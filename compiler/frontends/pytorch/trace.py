@@ -10,9 +10,11 @@ from torch import Tensor, nn
 
 from compiler.frontends.pytorch import private, rules
 from compiler.frontends.pytorch.call import Call, Operand, Step, changed_by, outputs_of, tensors_among
-from compiler.frontends.pytorch.memory import Memory, Origin, fills_storage, is_plain, numbers_of, stored_elements
+from compiler.frontends.pytorch.memory import Memory, Origin, distinct_elements, is_plain, numbers_of, reach
 from compiler.frontends.pytorch.module_paths import ModulePaths, state_of
 from compiler.frontends.pytorch.overrides import override_for
+from compiler.frontends.pytorch.whole_ops import recurrence
+from compiler.workload import Kind
 
 
 class Trace:
@@ -122,12 +124,14 @@ class Trace:
         self._note_state(value)
         buffer = self.memory.buffer_of(value)
         block = self.memory.blocks[buffer]
-        if block.dtype != value.dtype:
-            source, buffer = buffer, self.memory.bind(value, Origin.MADE)
-            if block.elements:
+        if block.dtype == value.dtype:
+            block.elements = max(block.elements, reach(value))  # It may have been resized.
+        else:
+            elements = block.elements * block.dtype.itemsize // value.element_size()
+            source, buffer = buffer, self.memory.bind(value, Origin.MADE, elements)
+            if elements:
                 self._append([rules.movement.reinterpret(self.memory.whole(source), self.memory.whole(buffer))])
                 self._keep_numbers(value)
-        block.elements = max(block.elements, stored_elements(value) if block.dtype == value.dtype else 0)
         return self.memory.operand(value, buffer)
 
     def _add_steps(
@@ -166,17 +170,20 @@ class Trace:
         buffer = self.memory.find(tensor)
         if buffer is not None and in_place:
             block = self.memory.blocks[buffer]
-            is_renewed = block.origin is Origin.MADE and fills_storage(tensor) and not rules.updates_a_part(op)
-            if is_renewed or block.elements != stored_elements(tensor):
+            is_whole = distinct_elements(tensor) == block.elements and not rules.updates_a_part(op)
+            if (is_whole and block.origin is Origin.MADE) or reach(tensor) > block.elements:
                 buffer = None
-        return self.memory.operand(tensor, self.memory.bind(tensor, Origin.MADE) if buffer is None else buffer)
+        if buffer is None:
+            # Some kernels, such as those of losses, leave a small result in a large storage.
+            buffer = self.memory.bind(tensor, Origin.MADE, reach(tensor))
+        return self.memory.operand(tensor, buffer)
 
     def _keep_numbers(self, tensor: Tensor) -> None:
         if self.memory.keep_numbers and is_plain(tensor):
             self.memory.block_of(tensor).after = numbers_of(tensor)
 
     def _mark_random(self, step: Step, outputs: list[Tensor]) -> None:
-        step.is_random = True
+        step.must_run = True
         if self.memory.keep_numbers:  # A draw cannot be made again, so its reference repeats it.
             with private.unobserved():
                 drawn = [tensor.detach().to("cpu", copy=True) for tensor in outputs if tensor.numel()]
@@ -185,6 +192,7 @@ class Trace:
     def _append(self, steps: list[Step]) -> None:
         path = self.paths.current()
         for step in steps:
+            step.must_run |= recurrence.is_running and step.kind is Kind.MATMUL
             # Scripted and exported models run no hooks below their root, but a weight tells whose op this is.
             owners = (self.memory.blocks[operand.view.buffer].owner for operand in step.inputs)
             step.module = path or next(filter(None, owners), "")

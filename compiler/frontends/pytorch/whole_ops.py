@@ -18,6 +18,16 @@ ATTENTION = aten.scaled_dot_product_attention.default
 ALWAYS_WHOLE = (ATTENTION, aten.rms_norm.default)
 RECURRENT = (aten.lstm.input, aten.lstm.data, aten.gru.input, aten.gru.data)
 RECURRENT += (aten.rnn_tanh.input, aten.rnn_tanh.data, aten.rnn_relu.input, aten.rnn_relu.data)
+CELLS = (aten.lstm_cell.default, aten.gru_cell.default, aten.rnn_tanh_cell.default, aten.rnn_relu_cell.default)
+
+
+class _Recurrence(threading.local):
+    """A recurrent layer runs the same loop body at each step, so its product with a zero first state is not folded."""
+
+    is_running = False
+
+
+recurrence = _Recurrence()
 
 
 def is_composite(op: private.Operator) -> bool:
@@ -28,10 +38,15 @@ def split(op: private.Operator, *args: Any, **kwargs: Any) -> Any:
     """The op as the smaller ops that it is made of, alike on every device."""
     if op is ATTENTION:
         return _attention_in_steps(*args, **kwargs)
-    if op in RECURRENT:
+    kernel = private.kernel_of(op, "CompositeImplicitAutograd")
+    if op not in RECURRENT + CELLS:
+        return kernel(*args, **kwargs)
+    was_running, recurrence.is_running = recurrence.is_running, True
+    try:
         with private.without_mkldnn():
-            return private.python_decomposition(op)(*args, **kwargs)
-    return private.kernel_of(op, "CompositeImplicitAutograd")(*args, **kwargs)
+            return (kernel if op in CELLS else private.python_decomposition(op))(*args, **kwargs)
+    finally:
+        recurrence.is_running = was_running
 
 
 def _attention_in_steps(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *rest: Any, **kwargs: Any) -> Any:
@@ -45,7 +60,7 @@ def has_dropout(op: private.Operator, args: tuple[Any, ...]) -> bool:
 
 
 def autograd_kernel(op: private.Operator) -> Callable[..., Any]:
-    if op in RECURRENT:
+    if op in RECURRENT + CELLS:
         return functools.partial(split, op)
 
     @private.hidden_from_dynamo
@@ -106,7 +121,7 @@ class _Installation:
                 self.undo.callback(self.installed.clear)
                 torch.backends.mha.set_fastpath_enabled(False)
             self.users += 1
-            for op in (*ALWAYS_WHOLE, *RECURRENT, *filter(is_composite, overridden_operators())):
+            for op in (*ALWAYS_WHOLE, *RECURRENT, *CELLS, *filter(is_composite, overridden_operators())):
                 if op not in self.installed and not op.is_view:
                     self._install(op)
 

@@ -59,7 +59,8 @@ def _convolve(call: Call, inputs: list[Operand], output: Operand, geometry: dict
     def reference(x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
         sides = zip(output.shape[2:], x.shape[2:], weight.shape[2:], stride, padding, dilation, strict=True)
         extra = [out - ((n - 1) * s - 2 * p + d * (k - 1) + 1) if transposed else 0 for out, n, k, s, p, d in sides]
-        return torch.convolution(x, weight, bias, stride, padding, dilation, transposed, extra, groups)
+        result = torch.convolution(x, weight, bias, stride, padding, dilation, transposed, extra, groups)
+        return result[tuple(map(slice, output.shape))]
 
     return call.step(Kind.CONV, inputs, [output], reference=reference, **geometry)
 

@@ -201,7 +201,7 @@ FRESH_PROCESS = """
 import torch
 
 def facts():
-    loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, pin_memory=not torch.accelerator.is_available())
+    loader = torch.utils.data.DataLoader(torch.arange(4.0), batch_size=2, pin_memory=True)
     torch.manual_seed(0)
     x = torch.rand(3, requires_grad=True)
     with torch.random.fork_rng():
