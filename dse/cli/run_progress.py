@@ -12,7 +12,7 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from dse.cli.run_summary import quantity
+from dse.cli.units import quantity
 from dse.study.driver import Observer
 from dse.study.evaluation import Trial
 from dse.study.names import printable

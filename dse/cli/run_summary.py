@@ -1,14 +1,13 @@
 """The end of `dse run`: the best designs, and the commands to type next."""
 
-import math
 import shlex
 from collections import Counter
 
-from rich import box
 from rich.console import Console
-from rich.table import Table
 from rich.text import Text
 
+from dse.cli.options import print_table
+from dse.cli.units import quantity
 from dse.study.evaluation import State
 from dse.study.folder import BEST, REPORT, TRIALS
 from dse.study.names import printable
@@ -17,8 +16,6 @@ from simulator.hardware import Value
 
 RUNNERS_UP = 4
 FRONT_ROWS = 12
-_UNITS = {"_s": "s", "_j": "J", "_w": "W"}
-_PREFIXES = {0: "", 1: "m", 2: "µ", 3: "n"}
 
 
 def print_summary(study: Study) -> None:
@@ -40,23 +37,10 @@ def print_summary(study: Study) -> None:
     if shown:
         say()
         say(heading)
-        table = _table(study, shown)
-        # A narrow window wraps the lines; it does not cut the numbers short.
-        console.width = max(console.width, console.measure(table, options=console.options.update_width(10_000)).maximum)
-        console.print(table)
+        _print_designs(study, shown)
     say()
     for label, text in _next_steps(study):
         say(f"{label:<12}{text}")
-
-
-def quantity(metric: str, value: float) -> str:
-    """A metric in the unit that suits its size."""
-    if math.isinf(value):
-        return "-"
-    if (unit := _UNITS.get(metric[-2:])) is None:
-        return f"{value:,.2f} mm²"
-    thousandths = min(max(math.ceil(-math.log10(value) / 3), 0), 3) if value > 0 else 0
-    return f"{value * 1000**thousandths:#,.4g}".rstrip(".") + f" {_PREFIXES[thousandths]}{unit}"
 
 
 def _rows_to_show(study: Study) -> tuple[str, list[int]]:
@@ -71,19 +55,21 @@ def _rows_to_show(study: Study) -> tuple[str, list[int]]:
     return f"Pareto front ({part}* is the knee)", shown
 
 
-def _table(study: Study, trials: list[int]) -> Table:
+def _print_designs(study: Study, trials: list[int]) -> None:
     experiment = study.experiment
     metrics = dict.fromkeys([*experiment.minimize, *experiment.limits, "latency_s", "energy_j", "area_mm2"])
-    table = Table(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
-    # Cells carry their units, so the metrics' headings go without.
-    for heading in ("trial", *experiment.space, *(metric.rpartition("_")[0] for metric in metrics)):
-        table.add_column(Text(printable(heading).replace("_", "\n", 1)), justify="right", no_wrap=True)
-    for trial in trials:
-        point = dict(study.records[trial].point)
-        cells = [f"{'* ' * (trial == study.best)}{trial}", *(_setting(point[key]) for key in experiment.space)]
-        cells += [quantity(metric, study.value(trial, metric)) for metric in metrics]
-        table.add_row(*map(Text, cells), style="bold" if trial == study.best else None)
-    return table
+    # The cells of a metric carry its unit. A key's heading takes two lines, to keep the table narrow.
+    keys = [key.replace("_", "\n", 1) for key in experiment.space]
+    headings = ["trial", *keys, *(printable(metric.rpartition("_")[0]) for metric in metrics)]
+    rows = [
+        [
+            f"{'* ' * (trial == study.best)}{trial}",
+            *(_setting(dict(study.records[trial].point)[key]) for key in experiment.space),
+            *(quantity(metric, study.value(trial, metric)) for metric in metrics),
+        ]
+        for trial in trials
+    ]
+    print_table(headings, rows, left=0)
 
 
 def _setting(value: Value) -> str:

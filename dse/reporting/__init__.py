@@ -7,10 +7,10 @@ from pathlib import Path
 def write_report(folder: str | os.PathLike[str]) -> Path:
     """Writes `report.html` into the folder of a study, as far as that has come. It needs neither torch nor Ray."""
     from dse.reporting.page import render
-    from dse.study.folder import REPORT, _write_bytes
+    from dse.study.folder import REPORT, write_file
     from dse.study.results import load_study
 
     study = load_study(folder)
     path = study.folder / REPORT
-    _write_bytes(path, render(study).encode(errors="replace"))
+    write_file(path, render(study).encode(errors="replace"))
     return path

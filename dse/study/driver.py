@@ -17,7 +17,7 @@ from dse.experiment_file import load_experiment
 from dse.study import StudyError
 from dse.study import workers as ray_workers
 from dse.study.evaluation import Evaluator, Suite, Trial
-from dse.study.folder import claimed, write_results
+from dse.study.folder import REPORT, claimed, write_results
 from dse.study.follower import Follower
 from dse.study.journal import Journal
 from dse.study.models import load_suite
@@ -95,6 +95,8 @@ def run_observed(
                 observer.stage("Writing the results")
                 study = Study.of(journal)
                 write_results(study)
+                observer.stage("Writing the report")
+                _write_report(folder)
             observer.stage("Logging to MLflow")
             if behind := follower.conclude():
                 remark = f"{behind}; the results are safe in {folder}, and running the study again logs the rest"
@@ -104,11 +106,21 @@ def run_observed(
 
 def _search(suite: Suite, journal: Journal, evaluate: Evaluator, observer: Observer, follower: Follower) -> None:
     begun = Study.of(journal)
+    (begun.folder / REPORT).unlink(missing_ok=True)  # It would be of fewer trials, should this run be stopped.
     observer.searching(begun)
     for trial in search(suite, evaluate, begun.records):
         journal.append(trial)
         observer.trial(trial)
         follower.warn_of_trouble()
+
+
+def _write_report(folder: Path) -> None:
+    from dse.reporting import write_report
+
+    try:
+        write_report(folder)
+    except Exception as error:  # The trials are safe, and still to be shown and logged.
+        warnings.warn(f"no report was written: {type(error).__name__}: {error}", ModelingWarning, stacklevel=1)
 
 
 @contextlib.contextmanager

@@ -48,7 +48,7 @@ def claimed(folder: Path, suite: Suite) -> Iterator[Journal]:
         resolved = yaml.safe_dump(
             experiment_to_dict(journal.experiment), sort_keys=False, allow_unicode=True, default_flow_style=None
         )
-        _write_bytes(folder / EXPERIMENT, resolved.encode())
+        write_file(folder / EXPERIMENT, resolved.encode())
         yield journal
     finally:
         lock.release()
@@ -74,7 +74,7 @@ def write_results(study: Study) -> None:
     for name, table in ((TRIALS, study.trials), (PAIRS, study.pairs), (PARETO, front)):
         _write_whole(study.folder / name, partial(pq.write_table, table))
     if study.best is not None:
-        _write_bytes(study.folder / BEST, f"# Trial {study.best}\n{hardware_to_yaml(study.hardware())}".encode())
+        write_file(study.folder / BEST, f"# Trial {study.best}\n{hardware_to_yaml(study.hardware())}".encode())
 
 
 def _drivers_lock(folder: Path) -> filelock.BaseFileLock:
@@ -100,11 +100,11 @@ def _open_journal(folder: Path, suite: Suite) -> Journal:
             if experiment != journal.experiment:
                 journal.append_header(experiment)
             return journal
-    _write_bytes(folder / JOURNAL, Journal.header_line(uuid.uuid4().hex[:16], experiment))
+    write_file(folder / JOURNAL, Journal.header_line(uuid.uuid4().hex[:16], experiment))
     return Journal(folder)
 
 
-def _write_bytes(path: Path, content: bytes) -> None:
+def write_file(path: Path, content: bytes) -> None:
     _write_whole(path, lambda draft: draft.write_bytes(content))
 
 

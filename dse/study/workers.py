@@ -140,7 +140,7 @@ def _checked_task(driver_build: str) -> Callable[..., Done | str]:
         if found != f"npu-dse {driver_build}":
             return (
                 f"a worker on {socket.gethostname()} has {found}, but the driver has npu-dse {driver_build}; "
-                "install the same version on every node"
+                "install the same version on every node, and do not edit it during a run"
             )
         from dse.study.worker import run_chunk
 
@@ -159,7 +159,7 @@ def _private_cluster(workers: int | None) -> Iterator[None]:
     with tempfile.TemporaryDirectory(prefix="dse", dir=parent, ignore_cleanup_errors=True) as home:
         started: set[psutil.Process] | None = None
         try:
-            with _loopback_only(Path(home)):
+            with loopback_only(Path(home)):
                 AuthenticationTokenLoader.instance().reset_cache()
                 ray.init(
                     address="local",
@@ -178,7 +178,7 @@ def _private_cluster(workers: int | None) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def _loopback_only(home: Path) -> Iterator[None]:
+def loopback_only(home: Path) -> Iterator[None]:
     """What Ray's processes inherit while they start. This process gets its own settings back afterwards."""
     from ray._private import node, ray_constants
 
