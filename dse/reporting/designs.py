@@ -1,0 +1,52 @@
+"""A design as the command line names it: a preset, a hardware file or a study's trial, with any changes."""
+
+import os
+import re
+from typing import NamedTuple
+
+from dse.study.results import Study, load_study
+from simulator.errors import InputError
+from simulator.hardware import Hardware
+from simulator.hardware_files import apply_settings, preset_names
+
+_BEFORE_A_CHANGE = re.compile(r",(?=\s*[A-Za-z][\w -]*=)")  # Not the comma in 1,024.
+
+
+class Design(NamedTuple):
+    name: str
+    hardware: Hardware
+    study: Study | None
+
+
+def load_designs(names: list[str]) -> list[Design]:
+    """Each name is PRESET, FILE, DIR or DIR:TRIAL, followed by any number of ",KEY=VALUE"."""
+    studies: dict[str, Study] = {}
+    return [_load(name, studies) for name in names]
+
+
+def _load(name: str, studies: dict[str, Study]) -> Design:
+    source, *changes = [name] if os.path.exists(name) else _BEFORE_A_CHANGE.split(name)
+    folder, trial = os.path.expanduser(source), "best"
+    if ":" in source and not os.path.exists(folder):
+        folder, _, trial = folder.rpartition(":")
+        if trial.isdecimal() and not os.path.isdir(folder):
+            raise InputError(f"{source}: there is no folder {folder}; name a trial as DIR:NUMBER, after 'dse run'")
+    study = None
+    if os.path.isdir(folder) and source not in preset_names():
+        study = studies[folder] = studies.get(folder) or load_study(folder)
+        hardware = study.hardware(_trial_number(study, trial))
+    else:
+        hardware = Hardware.load(source)
+    try:
+        return Design(name, apply_settings(hardware, changes), study)
+    except InputError as error:
+        raise InputError(f"{source},{str(error).removeprefix('--set ')}") from None
+
+
+def _trial_number(study: Study, trial: str) -> int | None:
+    if trial == "best":
+        return None
+    if not (trial.isdecimal() and len(trial) < 20 and int(trial) < len(study.records)):
+        known = f"give a number from 0 to {len(study.records) - 1}" if study.records else "none has finished yet"
+        raise InputError(f"{study.folder} has no trial '{trial:.40}'; {known}")
+    return int(trial)
