@@ -30,9 +30,9 @@ def seconds(work: Callable[[], object], repeats: int) -> float:
     return min(once() for _ in range(repeats))
 
 
-def rates_at_load(models: dict[str, Workload]) -> dict[str, float]:
-    mean_s = sum(share * pipeline.simulate(models[n], HARDWARE).latency_s for n, share in SHARE_OF_REQUESTS.items())
-    return {name: share * LOAD / mean_s for name, share in SHARE_OF_REQUESTS.items()}
+def rates_at_load(models: dict[str, Workload], policy: str) -> dict[str, float]:
+    load = study.tail_latency(models, SHARE_OF_REQUESTS, HARDWARE, Serving(policy=policy), 0).load
+    return {name: share * LOAD / load for name, share in SHARE_OF_REQUESTS.items()}
 
 
 def poisson(rates: dict[str, float], requests: int, queues: int) -> Arrivals:
@@ -84,18 +84,20 @@ def main() -> None:
     models = {name: load_workload(name) for name in SHARE_OF_REQUESTS}
     pipeline.warm_up()
     study.warm_up()
-    rates = rates_at_load(models)
+    rates_of = {policy: rates_at_load(models, policy) for policy in ("fifo", "round_robin")}
 
-    for policy in ("fifo", "round_robin"):
+    for policy, rates in rates_of.items():
         serving = Serving(policy=policy)
         design_s = seconds(functools.partial(study.tail_latency, models, rates, HARDWARE, serving, 0), 5)
         print(f"p99 of one design, {policy}: {design_s * 1e3:.1f} ms")
 
     cases: dict[str, Callable[[int], None]] = {
-        "serve, FIFO": functools.partial(serve_streams, models, rates, "fifo", 1),
-        "serve, round-robin": functools.partial(serve_streams, models, rates, "round_robin", 1),
-        "serve, two partitions": functools.partial(serve_streams, models, rates, "fifo", 2),
-        "Scheduler, no outputs": scheduler_loop(rates),
+        "FIFO": functools.partial(serve_streams, models, rates_of["fifo"], "fifo", 1),
+        "two partitions": functools.partial(serve_streams, models, rates_of["fifo"], "fifo", 2),
+        "round-robin": functools.partial(serve_streams, models, rates_of["round_robin"], "round_robin", 1),
+        # The simulator's worst case: a switch after every kernel.
+        "round-robin, overloaded": functools.partial(serve_streams, models, rates_of["fifo"], "round_robin", 1),
+        "Scheduler, no outputs": scheduler_loop(rates_of["fifo"]),
     }
     counts = (arguments.requests, 10 * arguments.requests)
     print(f"{'requests':24}{counts[0]:12,}{counts[1]:12,}{'ratio':>8}")

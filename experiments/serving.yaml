@@ -9,7 +9,7 @@ space:
   vector_lanes: [32, 64, 128, 256, 512]
   sram_kib: {low: 128, high: 4096, factor: 2}
   dram_gb_s: {low: 2, high: 32, step: 2}
-serving: {policy: fifo, max_batch: 1}
+serving: {policy: fifo, max_batch: 1, requests: 100_000}
 minimize: area_mm2
 limits: {p99_latency_s: 20 ms}
 trials: 200

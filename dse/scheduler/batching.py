@@ -21,7 +21,7 @@ def batching_key(request: Request) -> Hashable:
     inputs = request.batchable_input_tensor
     if not inputs or not all(isinstance(x, torch.Tensor) and x.ndim and len(x) == len(inputs[0]) for x in inputs):
         return id(request)
-    shared = tuple((type(x), x) if isinstance(x, _PLAIN) else id(x) for x in request.shared_input_tensor)
+    shared = tuple(repr(x) if isinstance(x, _PLAIN) else id(x) for x in request.shared_input_tensor)
     return tuple((x.shape[1:], x.dtype, x.is_meta) for x in inputs), shared
 
 

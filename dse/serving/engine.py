@@ -66,7 +66,7 @@ def advance(
         for partition in partitions:
             if partition.running != NONE:
                 has_rivals = control.round_robin and (partition.paused_head != NONE or partition.waiting > 0)
-                _plan_step(partition, batches[partition.running], kernels, busy > 1 or has_rivals)
+                _plan_step(partition, batches[partition.running], kernels, busy > 1, has_rivals)
         _share_dram(partitions, busy)
         first_done = _run_to_next_event(control, partitions, batches, next_event)
         if first_done != NONE and _end_step(control, partitions[first_done], batches, kernels):
@@ -103,7 +103,7 @@ def _take_arrivals(
 @inlined
 def _oldest_ready(control: Record, partition: Record, lines: np.ndarray, requests: np.ndarray) -> int:
     """The oldest waiting request whose batch is full or has waited long enough. Unlinks those already in a batch."""
-    previous, index = np.int64(NONE), partition.oldest
+    previous, index = NONE, partition.oldest
     while index != NONE:
         request = requests[index]
         if request.batch != NONE:
@@ -155,12 +155,12 @@ def _give_turn(now: float, partition: Record, incoming: int, batches: np.ndarray
 
 
 @inlined
-def _plan_step(partition: Record, batch: Record, kernels: np.ndarray, kernel_by_kernel: bool) -> None:
-    """Sets what the partition does next. A batch that has the chip to itself runs to its end in one step."""
-    if partition.switch_cycles > 0:
+def _plan_step(partition: Record, batch: Record, kernels: np.ndarray, shares_dram: bool, has_rivals: bool) -> None:
+    """Sets what the partition does next, in as long a step as nobody can tell from its parts."""
+    if shares_dram and partition.switch_cycles > 0:
         partition.step_kernel, partition.step_cycles, partition.dram_share = NONE, partition.switch_cycles, 1.0
         return
-    if kernel_by_kernel:
+    if shares_dram or has_rivals:
         last = kernels[batch.kernel].last
         while batch.kernel < last and kernels[batch.kernel].end < batch.progress:  # A long step was cut short.
             batch.kernel += 1
@@ -168,7 +168,8 @@ def _plan_step(partition: Record, batch: Record, kernels: np.ndarray, kernel_by_
     else:
         partition.step_kernel = kernels[batch.kernel].last
     kernel = kernels[partition.step_kernel]
-    partition.step_cycles, partition.dram_share = max(kernel.end - batch.progress, 0.0), kernel.dram_share
+    partition.step_cycles = partition.switch_cycles + max(kernel.end - batch.progress, 0.0)
+    partition.dram_share = kernel.dram_share
 
 
 @inlined
@@ -191,7 +192,7 @@ def _share_dram(partitions: np.ndarray, busy: int) -> None:
 @inlined
 def _run_to_next_event(control: Record, partitions: np.ndarray, batches: np.ndarray, next_event: float) -> int:
     """Moves the clock to `next_event` or to the end of a step, and gives the partition whose step ended, if any."""
-    elapsed, first_done = next_event - control.now, np.int64(NONE)
+    elapsed, first_done = next_event - control.now, NONE
     for index in range(len(partitions)):
         partition = partitions[index]
         if partition.running != NONE and partition.step_cycles / partition.speed <= elapsed:
@@ -202,18 +203,17 @@ def _run_to_next_event(control: Record, partitions: np.ndarray, batches: np.ndar
             batch = batches[partition.running]
             batch.busy_cycles += elapsed
             work = min(elapsed * partition.speed, partition.step_cycles)
-            if partition.switch_cycles > 0:
-                partition.switch_cycles -= work
-            else:
-                batch.progress += work
+            switching = min(work, partition.switch_cycles)
+            partition.switch_cycles -= switching
+            batch.progress += work - switching
     return first_done
 
 
 @inlined
 def _end_step(control: Record, partition: Record, batches: np.ndarray, kernels: np.ndarray) -> bool:
     """Closes a switch, a kernel or a whole batch. True if the loop must stop here."""
+    partition.switch_cycles = 0.0
     if partition.step_kernel == NONE:
-        partition.switch_cycles = 0.0
         return False
     batch, kernel = batches[partition.running], kernels[partition.step_kernel]
     if partition.step_kernel < kernel.last:

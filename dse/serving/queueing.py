@@ -11,19 +11,19 @@ import numpy as np
 
 
 class Tails(NamedTuple):
-    """For each model, P(latency > t) = exp(-(t - least_s) / scale_s)."""
+    """For each model, P(latency > t) = exp(-(t - shift_s) / scale_s)."""
 
-    least_s: np.ndarray
+    shift_s: np.ndarray
     scale_s: np.ndarray
 
     def p99_by_model_s(self) -> np.ndarray:
-        return self.least_s + self.scale_s * math.log(100)
+        return self.shift_s + self.scale_s * math.log(100)
 
     def p99_s(self, rates: np.ndarray) -> float:
         """Of all requests together."""
 
         def is_past_p99(time_s: float) -> bool:
-            beyond = np.exp(-np.maximum(time_s - self.least_s, 0) / np.maximum(self.scale_s, 1e-30))
+            beyond = np.exp(-np.maximum(time_s - self.shift_s, 0) / np.maximum(self.scale_s, 1e-30))
             return bool(rates @ beyond <= 0.01 * rates.sum())
 
         return _first_true(is_past_p99, float(self.p99_by_model_s().max()))
@@ -43,9 +43,14 @@ def fifo_tails(rates: np.ndarray, work_s: np.ndarray, alone_s: np.ndarray) -> Ta
     return Tails(alone_s, np.full(len(rates), 1 / theta))
 
 
-def round_robin_tails(rates: np.ndarray, work_s: np.ndarray) -> Tails:
-    """Processor sharing: a request is slowed by the number in flight, near exponential with mean 1 / (1 − load)."""
-    return Tails(np.zeros(len(rates)), work_s / (1 - float(rates @ work_s)))
+def round_robin_tails(rates: np.ndarray, work_s: np.ndarray, alone_s: np.ndarray) -> Tails:
+    """Processor sharing: a request is slowed by the number in flight, near exponential with mean 1 / (1 − load).
+
+    That holds for the share of requests that meet another, as only they pay for switches.
+    """
+    spare, load_alone = 1 - float(rates @ work_s), float(rates @ alone_s)
+    meeting = max(load_alone / (load_alone + spare), 0.01)
+    return Tails(work_s / spare * math.log(meeting), work_s / spare)
 
 
 def _first_true(holds: Callable[[float], bool], high: float) -> float:

@@ -58,7 +58,7 @@ PARTITION = np.dtype(
         ("newest", "i8"),
         ("paused_head", "i8"),  # The ends of the list of batches that wait for another turn.
         ("paused_tail", "i8"),
-        ("step_kernel", "i8"),  # The kernel with which the current step ends, or NONE for a switch.
+        ("step_kernel", "i8"),  # The kernel with which the current step ends, or NONE if it is only a switch.
         ("step_cycles", "f8"),  # What is left of that step, run alone.
         ("dram_share", "f8"),
         ("speed", "f8"),  # 1 when alone.

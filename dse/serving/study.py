@@ -78,7 +78,7 @@ def tail_latency_compiled(
     latencies_s = (timeline.batches["finish"][requests["batch"]] - requests["arrival"]) / timeline.cycles_per_s
 
     alone_s = seconds(1, switching=False)
-    tails = round_robin_tails(rates, work_s) if rules.round_robin else fifo_tails(rates, work_s, alone_s)
+    tails = (round_robin_tails if rules.round_robin else fifo_tails)(rates, work_s, alone_s)
     unhindered_s = alone_s + (rules.max_wait_s if rules.max_batch > 1 else 0.0)
 
     def p99_s(samples_s: np.ndarray, theory_s: float, least_s: float) -> float:

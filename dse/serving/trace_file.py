@@ -57,7 +57,9 @@ def _is_header(row: Row) -> bool:
 
 
 def _read_header(path: str | os.PathLike[str], row: Row, default_model: str | None) -> _Header:
-    names, index_of, unit, unused = [column_name(cell) for cell in row.cells], {}, None, []
+    names, unit = [column_name(cell) for cell in row.cells], None
+    index_of: dict[str, int] = {}
+    unused: list[str] = []
     with located(path, row.line):
         for index, name in enumerate(names):
             column = next((column for column, pattern in _COLUMNS.items() if pattern.fullmatch(name)), None)

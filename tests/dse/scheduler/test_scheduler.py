@@ -153,7 +153,7 @@ def test_requests_can_be_added_while_it_runs(cpu_model):
     scheduler = Scheduler(togsim_config="tpuv3")
     late = add(scheduler, time=50)
     for _ in range(3):
-        add(scheduler, time=scheduler.current_time() or None)
+        add(scheduler, time=scheduler.current_time() or None)  # Both ways to say now.
         scheduler.schedule()
     assert scheduler.current_time() == pytest.approx(3 * latency_s(cpu_model, 1, "tpuv3") * 1e3)
     assert (late.state, scheduler.report().requests["finish_s"][0].as_py()) == (Request.QUEUED, None)

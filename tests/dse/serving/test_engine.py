@@ -41,6 +41,13 @@ def test_a_switch_writes_out_and_reads_back_what_was_in_sram():
     assert in_ms(report, "finish_s") == [32, 38]
 
 
+def test_a_switch_contends_for_dram_with_a_tenant_that_starts_during_it():
+    models = {"a": model([10, 10], carried_bytes=[4000, 0]), "b": model([5]), "other": model([2], 1)}
+    arrivals = at("a", 0) + at("b", 1) + at("other", 11, queue=1)
+    # a 10, a out 4 and 2 more for the other's bytes, b 5; then a in 4, a 10.
+    assert in_ms(run(models, arrivals, (2, 2), policy="round_robin"), "finish_s") == [35, 21, 15]
+
+
 def test_round_robin_costs_a_lone_request_nothing():
     report = run({"a": model([10, 10], carried_bytes=9000)}, at("a", 0, 20), policy="round_robin")
     assert in_ms(report, "latency_s") == [20, 20]
