@@ -27,11 +27,14 @@ def trial_record(experiment: Experiment, study_id: str, trial: Trial) -> RunReco
     for model, pair in outcome.pairs.items():
         known = ((name, getattr(pair, name)) for name in MODEL_METRICS)
         metrics.update({f"{safe_name(model)}.{name}": value for name, value in known if value is not None})
+    feasible = outcome.meets(experiment.limits)
+    # Sorted by latency, the table begins with designs that are too large, and its tag columns may be out of sight.
+    verdict = "" if feasible else " (over a limit)" if outcome.state == State.COMPLETE else f" ({outcome.state})"
     shape = f"{hardware.array_rows}x{hardware.array_cols}, {hardware.sram_kib} KiB, {hardware.dram_gb_s:g} GB/s"
     tags = {"trial": str(trial.number), "study": study_id, "state": str(outcome.state)}
-    tags |= {"feasible": flag(outcome.meets(experiment.limits)), "pareto": flag(False), "best": flag(False)}
+    tags |= {"feasible": flag(feasible), "pareto": flag(False), "best": flag(False)}
     return RunRecord(
-        name=f"trial {trial.number}: {shape}",
+        name=f"trial {trial.number}{verdict}: {shape}",
         status="FAILED" if outcome.state == State.FAILED else "FINISHED",
         time_ms=trial.finished_ms,
         params={key: str(getattr(hardware, key)) for key in (*experiment.space, *MAIN_KEYS)},
