@@ -1,7 +1,7 @@
 """A workload together with its numbers, for the executor."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from torch import Tensor
 
@@ -18,3 +18,5 @@ class Recording:
     # argument. An ELEMENTWISE one takes tensors of any one shape; a ROWWISE one takes [rows, row length] matrices
     # and gives its first output alone.
     references: Sequence[Callable[..., Sequence[Tensor]]]
+    # As `expected`, for every activation that PyTorch showed: not for those between the steps of one call.
+    activations: Mapping[int, Tensor] = field(default_factory=dict)

@@ -29,14 +29,16 @@ class Assembly:
         self.workload = Workload(tuple(map(self._buffer, used)), ops, tuple(self._notes()))
 
     def recording(self) -> Recording:
-        sources, expected = {}, {}
+        sources, expected, activations = {}, {}, {}
         for buffer, number in self._number_of.items():
             block, described = self._blocks[buffer], self.workload.buffers[number]
             if described.role is not Role.ACTIVATION:
                 sources[number] = self._numbers(buffer) if block.before is None else block.before
+            elif block.after is not None:
+                activations[number] = self._numbers(buffer)
             if described.is_output:
                 expected[number] = self._numbers(buffer)
-        return Recording(self.workload, sources, expected, [_reference(step) for step in self._steps])
+        return Recording(self.workload, sources, expected, [_reference(step) for step in self._steps], activations)
 
     def _numbers(self, buffer: int) -> Tensor:
         """What the run left in a buffer. Values between the steps of one call were never seen, so are computed."""
