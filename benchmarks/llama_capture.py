@@ -9,15 +9,15 @@ import time
 from collections import Counter
 
 LENGTH = 2048
-PARAMETERS, EMBEDDING = 8_030_261_248, 128_256 * 4096
+PARAMETERS, EMBEDDING = 8_030_261_248, 128_256 * 4096  # Of the embedding, a decode step reads one row.
 CACHE_ELEMENTS = 2 * 32 * 8 * 128 * LENGTH  # Keys and values, layers, heads, depth.
-ELEMENT_BYTES = 2  # tpuv3 stores bfloat16.
 
 
 def main() -> None:
     start = time.perf_counter()
     import dse  # The imports are part of what a user waits for.
     from dse.zoo import build_model
+    from simulator.hardware import DTYPE_BYTES
 
     model, args, _ = build_model("llama3_8b", f"1x{LENGTH}")  # Not `load_workload`, which might be served from disk.
     workload = dse.capture(model, *args)
@@ -30,7 +30,7 @@ def main() -> None:
 
     model, args, _ = build_model("llama3_8b:decode", f"1x{LENGTH}")
     report = dse.simulate(dse.capture(model, *args), "tpuv3")
-    once = (PARAMETERS - EMBEDDING + CACHE_ELEMENTS) * ELEMENT_BYTES  # Of the embedding, one row is read.
+    once = (PARAMETERS - EMBEDDING + CACHE_ELEMENTS) * DTYPE_BYTES[report.hardware.dtype]
     cycles_by_bound: Counter[str] = Counter()
     for layer in report.layers.to_pylist():
         cycles_by_bound[layer["bound"]] += layer["cycles"]

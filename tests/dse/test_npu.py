@@ -84,6 +84,14 @@ def test_making_the_model_and_its_input_is_not_counted(x):
     assert [op.name for op in run.workload.ops] == ["addmm"]
 
 
+def test_a_constant_given_by_keyword_is_an_input_too(x):
+    model = Network().to("npu")
+    with dse.session() as run:
+        model(x.to("npu"))
+        model(x=torch.ones(1, 3, 8, 8, device="npu"))
+    assert run.workload.macs == 2 * MACS
+
+
 def test_plain_tensors_are_inputs():
     a = torch.rand(4, 4).to("npu")
     with dse.session() as run:

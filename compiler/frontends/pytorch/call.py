@@ -192,6 +192,14 @@ def leaves(value: Any) -> Iterator[Any]:
         yield value
 
 
+def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
+    """No recursive closure, whose reference cycle would keep tensors alive until the next garbage collection."""
+    if isinstance(value, list | tuple):
+        items = [map_leaves(function, item) for item in value]
+        return items if isinstance(value, list) else tuple(items)
+    return function(value)
+
+
 def tensors_among(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 

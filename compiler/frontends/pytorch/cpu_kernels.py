@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from compiler.frontends.pytorch import private
-from compiler.frontends.pytorch.call import tensors_among
+from compiler.frontends.pytorch.call import map_leaves, tensors_among
 
 
 def is_npu(tensor: Tensor) -> bool:
@@ -24,29 +24,27 @@ def compute(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any])
                 twins[id(value)] = _cpu_twin(value) if is_npu(value) else value
                 originals[id(twins[id(value)])] = value
             return twins[id(value)]
-        if isinstance(value, list | tuple):
-            return [to_cpu(item) for item in value]
         return torch.device("cpu") if isinstance(value, torch.device) and value.type == "npu" else value
 
     def to_npu(value: Any) -> Any:
         if isinstance(value, Tensor):
             return originals[id(value)] if id(value) in originals else _npu_twin(value)
-        return type(value)(map(to_npu, value)) if type(value) in (list, tuple) else value
+        return value
 
     _refuse_mixed_devices(op, args, kwargs)
     target = kwargs.get("device")
     with private.unobserved_below_autograd():
-        cpu_kwargs = {name: to_cpu(value) for name, value in kwargs.items()}
+        cpu_kwargs = {name: map_leaves(to_cpu, value) for name, value in kwargs.items()}
         if cpu_kwargs.get("pin_memory"):
             cpu_kwargs["pin_memory"] = False  # A non-blocking copy asks for it; every copy here is done at once.
         if cpu_kwargs.get("non_blocking"):
             cpu_kwargs["non_blocking"] = False
-        result = private.call(op, to_cpu(args), cpu_kwargs)
+        result = private.call(op, map_leaves(to_cpu, args), cpu_kwargs)
         if private.signature_of(op).written:
             for original in originals.values():
                 if is_npu(original):
                     _follow(original, twins[id(original)])
-        return result if target is not None and target.type != "npu" else to_npu(result)
+        return result if target is not None and target.type != "npu" else map_leaves(to_npu, result)
 
 
 def _refuse_mixed_devices(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:

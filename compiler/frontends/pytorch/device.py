@@ -19,6 +19,7 @@ _VIEWS += (aten.set_.source_Tensor, aten.is_set_to.default)
 # PyTorch has one kernel of these for all devices, which would look for a real backend's own ops.
 _SHARED_KERNELS = ("convolution", "_convolution", "convolution_backward", "copy_", "_to_copy", "clone")
 _NEVER_ON_CPU = ("aten::set_", "aten::resize_", "aten::_reshape_alias", "aten::is_set_to", "aten::_efficientzerotensor")
+_NEVER_ON_CPU += ("aten::_nested_tensor_from_mask_left_aligned",)
 _libraries: list[torch.library.Library] = []  # A library's kernels last only as long as it does.
 
 
@@ -28,6 +29,7 @@ def register() -> None:
     fallback, kernels = torch.library.Library("_", "IMPL"), torch.library.Library("aten", "IMPL")
     _libraries.extend((fallback, kernels))
     fallback.fallback(_run_on_cpu, "PrivateUse1")
+    fallback.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")  # Widths are the hardware's to set.
     # Without a kernel of its own, an op such as `add` would reach the fallback only in its `out=` form.
     for name in {*private.names_with_kernel("CPU"), *(f"aten::{name}" for name in _SHARED_KERNELS)}:
         if name.startswith("aten::") and name.partition(".")[0] not in _NEVER_ON_CPU:
@@ -51,6 +53,7 @@ def register() -> None:
     composites: dict[private.Operator, Callable[..., Any]] = {
         aten._thnn_fused_lstm_cell.default: expansions.lstm_cell,
         aten._thnn_fused_gru_cell.default: expansions.gru_cell,
+        aten._nested_tensor_from_mask_left_aligned.default: lambda *_: False,  # Keeps a padded batch dense.
         # So that `model.to("npu")` keeps each parameter object, and with it tied weights and optimizers.
         aten._has_compatible_shallow_copy_type.default: _are_interchangeable,
     }

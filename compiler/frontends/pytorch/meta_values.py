@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from compiler.frontends.pytorch import private, rules
-from compiler.frontends.pytorch.call import changed_by, outputs_of, tensors_among
+from compiler.frontends.pytorch.call import changed_by, map_leaves, outputs_of, tensors_among
 from compiler.frontends.pytorch.memory import fills_storage, is_plain, stored_elements
+from simulator.errors import InputError
 
 _MOST_ELEMENTS = 1 << 18
 
@@ -29,14 +30,14 @@ def compute(op: private.Operator, arguments: dict[str, Any], args: tuple[Any, ..
     if not is_known or rules.is_random(op) or rules.only_allocates(op):
         for tensor in filter(is_plain, changed_by(op, arguments)):
             _numbers.pop(tensor.untyped_storage(), None)
-        return op(*args, **kwargs)
+        return _on_meta(op, args, kwargs)
     try:
-        result = op(*args, **kwargs)
-    except (RuntimeError, NotImplementedError):  # The op needs numbers; or it is wrong, and fails again here.
+        result = _on_meta(op, args, kwargs)
+    except (RuntimeError, InputError):  # The op needs numbers; or it is wrong, and fails again here.
         actual = _on_cpu(op, arguments)[0]
         stays_on_cpu = (device := arguments.get("device")) is not None and device.type == "cpu"
         with private.unobserved():
-            return actual if stays_on_cpu else private.tree_map_only(Tensor, to_meta, actual)
+            return actual if stays_on_cpu else map_leaves(_to_meta_if_tensor, actual)
     outputs = outputs_of(op, arguments, result)
     if (
         all(is_plain(tensor) and stored_elements(tensor) <= _MOST_ELEMENTS for tensor in outputs)
@@ -51,17 +52,39 @@ def compute(op: private.Operator, arguments: dict[str, Any], args: tuple[Any, ..
     return result
 
 
+def _to_meta_if_tensor(value: Any) -> Any:
+    return to_meta(value) if isinstance(value, Tensor) else value
+
+
+def _on_meta(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """CPU tensors join the meta ones, so that a CPU model can be given a meta input of any size."""
+
+    def join(value: Any) -> Any:
+        moves = isinstance(value, Tensor) and value.is_cpu and value.dim() and value.is_floating_point()
+        return value.to("meta") if moves else value
+
+    if not private.signature_of(op).written and any(tensor.is_cpu for tensor in tensors_among(args)):
+        with private.unobserved():
+            args = map_leaves(join, args)
+    try:
+        return private.call(op, args, kwargs)
+    except RuntimeError as error:
+        if isinstance(error, NotImplementedError) or torch.Tag.data_dependent_output in op.tags:
+            raise InputError(
+                f"{rules.name_of(op)} needs numbers, which meta tensors lack; put the model and its inputs on the CPU"
+            ) from error
+        raise
+
+
 def _on_cpu(op: private.Operator, arguments: dict[str, Any]) -> tuple[Any, list[Tensor]]:
     def twin(value: Any) -> Any:
-        if isinstance(value, list | tuple):
-            return [twin(item) for item in value]
         if isinstance(value, Tensor) and value.is_meta:
             flat = _numbers[value.untyped_storage()].view(value.dtype)
             return flat.as_strided(value.shape, value.stride(), value.storage_offset())
         return torch.device("cpu") if isinstance(value, torch.device) else value
 
     with private.unobserved():
-        twins = {name: twin(value) for name, value in arguments.items()}
+        twins = {name: map_leaves(twin, value) for name, value in arguments.items()}
         result = op(**twins)
     return result, outputs_of(op, twins, result)
 

@@ -60,7 +60,7 @@ class ModulePaths:
     def _enter(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
         paths = self._stack.paths
         if not paths:
-            self.name_modules(module, tensors_in(arguments))
+            self.name_modules(module, tensors_in([arguments, private.keywords_of_hooked_call()]))
         paths.append(self._path_of.get(module, paths[-1] if paths else ""))
 
     def _leave(self, *_: object) -> None:
@@ -78,13 +78,13 @@ def state_of(model: nn.Module) -> Iterator[tuple[str, Tensor]]:
         held = [*module.parameters(recurse=False), *module.buffers(recurse=False), *vars(module).values()]
         for tensor in held:
             if isinstance(tensor, Tensor) and not nn.parameter.is_lazy(tensor) and is_plain(tensor):
-                yield _tidy(path), tensor
+                yield _tidy(path), private.unwrapped(tensor)
 
 
 def tensors_in(value: Any, depth: int = 0) -> list[Tensor]:
     """The tensors in lists, dicts, dataclasses and plain objects such as a KV cache; not those of a module."""
     if isinstance(value, Tensor):
-        return [value]
+        return [private.unwrapped(value)]
     if depth > _DEEPEST_NESTING or isinstance(value, nn.Module | torch.optim.Optimizer | type(torch) | type):
         return []
     if isinstance(value, Mapping):

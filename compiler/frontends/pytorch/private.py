@@ -16,11 +16,11 @@ from torch._ops import OpOverloadPacket as OperatorFamily
 from torch.multiprocessing.reductions import StorageWeakRef
 from torch.utils import _python_dispatch
 from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
-from torch.utils._pytree import tree_leaves, tree_map_only
+from torch.utils._pytree import tree_leaves
 
 from simulator.errors import InputError
 
-__all__ = ["DispatchMode", "Operator", "OperatorFamily", "tree_leaves", "tree_map_only"]
+__all__ = ["DispatchMode", "Operator", "OperatorFamily", "tree_leaves"]
 
 TORCH_SERIES = "2.14"
 
@@ -133,7 +133,7 @@ def mode_pushed(mode: DispatchMode) -> Iterator[None]:
 
 def storage_key(tensor: Tensor) -> StorageWeakRef:
     """Equal for all views of one storage. It keeps no data alive, yet no later storage can take its identity."""
-    return StorageWeakRef(tensor.untyped_storage())
+    return StorageWeakRef(unwrapped(tensor).untyped_storage())
 
 
 def is_held_by_python(tensors: list[Tensor], index: int) -> bool:
@@ -141,6 +141,18 @@ def is_held_by_python(tensors: list[Tensor], index: int) -> bool:
     ours = 2  # The list and the argument of getrefcount.
     from_cpp = tensors[index]._use_count() > 1  # All C++ owners together hold one reference.
     return sys.getrefcount(tensors[index]) > ours + from_cpp
+
+
+def keywords_of_hooked_call() -> dict[str, Any]:
+    """For a global forward pre-hook, which PyTorch gives only the positional arguments."""
+    return sys._getframe(2).f_locals.get("kwargs", {})
+
+
+def unwrapped(tensor: Tensor) -> Tensor:
+    """The tensor inside the wrappers of `vmap` and `grad`."""
+    while torch._C._functorch.is_functorch_wrapped_tensor(tensor):
+        tensor = torch._C._functorch.get_unwrapped(tensor)
+    return tensor
 
 
 def running_backward_number() -> int | None:

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import Any
 
-from torch import Tensor, nn
+from torch import Tensor
 
 from compiler.frontends.pytorch import private, rules
 from compiler.frontends.pytorch.call import changed_by, outputs_of, tensors_among
@@ -65,8 +65,6 @@ class SessionRecorder(Recorder):
                 return self._send(inputs[-1], compute)
         if not is_for_npu and not any(map(_is_on_device, inputs)):
             return self._on_host(op, arguments, inputs, compute)
-        if len(inputs) == 1 and isinstance(inputs[0], nn.Parameter) and rules.initializes(op):
-            return compute()
         for tensor in inputs:
             if not _is_on_device(tensor) and is_plain(tensor) and self.trace.memory.find(tensor) is None:
                 self.trace.memory.bind(tensor, self._origin_of(tensor))

@@ -33,6 +33,9 @@ class Trace:
     def run(self, op: private.Operator, arguments: dict[str, Any], compute: Callable[[], Any]) -> Any:
         """Computes one call and records it. A call that raises leaves no step."""
         with self._lock:
+            if isinstance(weight := arguments.get("self"), nn.Parameter) and rules.initializes(op):
+                self.memory.forget(weight)  # Making a model is not running it.
+                return compute()
             operands = {name: self._describe(value) for name, value in arguments.items()}
             result = compute()
             outputs = outputs_of(op, arguments, result)
@@ -73,7 +76,7 @@ class Trace:
 
     def declare_survivors(self) -> None:
         """What outlives the run is an output: gradients, optimizer state, caches and results kept in variables."""
-        self.declare_outputs([tensor.grad for tensor in self._trained.values() if tensor.grad is not None])
+        self.declare_outputs(tensors_among([tensor.grad for tensor in self._trained.values() if tensor.is_leaf]))
         read = {operand.view.buffer for step in self.steps for operand in step.inputs}
         if any(self.memory.find(tensor) in read for tensor in self._held_tensors()):
             gc.collect()  # Else the workload would depend on when cycles were last collected.

@@ -44,9 +44,17 @@ def split(op: private.Operator, *args: Any, **kwargs: Any) -> Any:
     was_running, recurrence.is_running = recurrence.is_running, True
     try:
         with private.without_mkldnn():
-            return (kernel if op in CELLS else private.python_decomposition(op))(*args, **kwargs)
+            return (kernel if op in CELLS or _drops_out(op, args) else private.python_decomposition(op))(
+                *args, **kwargs
+            )
     finally:
         recurrence.is_running = was_running
+
+
+def _drops_out(op: private.Operator, args: tuple[Any, ...]) -> bool:
+    """Only a recurrent layer's own kernel draws the masks that it would draw unrecorded."""
+    arguments = dict(zip(private.signature_of(op).arguments, args, strict=False))
+    return bool(arguments["train"] and arguments["dropout"])
 
 
 def _attention_in_steps(q: Tensor, k: Tensor, v: Tensor, mask: Tensor | None = None, *rest: Any, **kwargs: Any) -> Any:

@@ -184,6 +184,24 @@ def test_a_model_on_meta_may_look_at_its_constants():
     assert dse.capture(model, torch.empty(4, device="meta")) == dse.capture(model, torch.rand(4))
 
 
+def test_a_cpu_model_takes_meta_inputs_and_the_reverse():
+    model, x = nn.Sequential(nn.Conv2d(2, 2, 1), nn.BatchNorm2d(2)).eval(), torch.rand(1, 2, 3, 3)
+    assert dse.capture(model, x) == dse.capture(model, x.to("meta")) == dse.capture(model.to("meta"), x)
+
+
+@pytest.mark.parametrize("function", [torch.nonzero, lambda x: x.sum().item()])
+def test_an_op_that_needs_numbers_says_so(function):
+    with pytest.raises(dse.InputError, match="needs numbers, which meta tensors lack"):
+        dse.capture(function, torch.empty(3, device="meta"))
+
+
+def test_function_transforms_and_lazy_modules():
+    layer, x = nn.Linear(4, 2), torch.rand(3, 4)
+    assert dse.capture(torch.vmap(layer), x).macs == 24
+    assert dse.capture(torch.func.grad(lambda x: layer(x).sin().sum()), x).macs == 48
+    assert names(checked(nn.LazyLinear(2), x)) == ["addmm"]
+
+
 def test_control_flow_ops_record_the_branch_that_ran():
     def branch(x):
         return torch.cond(x.sum() > 0, lambda x: x @ x, lambda x: x.sin(), (x,))

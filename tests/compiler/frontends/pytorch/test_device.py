@@ -119,6 +119,16 @@ def test_copies_and_saved_state_are_independent():
         assert_close(model(x).cpu(), expected)
 
 
+def test_a_padded_batch_under_autocast():
+    model = nn.TransformerEncoder(nn.TransformerEncoderLayer(8, 2, 16, batch_first=True), 1).eval()
+    x, padding = torch.rand(1, 3, 8), torch.tensor([[False, False, True]])
+    expected = model(x, src_key_padding_mask=padding)
+    model.to("npu")
+    for context in (torch.no_grad(), torch.autocast("npu")):
+        with context:
+            assert_close(model(x.to("npu"), src_key_padding_mask=padding.to("npu")).cpu(), expected)
+
+
 def test_a_model_left_on_the_cpu_is_refused():
     with pytest.raises(RuntimeError, match="both cpu and npu"):
         nn.Linear(4, 4)(torch.rand(1, 4).to("npu"))
@@ -126,6 +136,7 @@ def test_a_model_left_on_the_cpu_is_refused():
 
 RECURRENT = {
     "lstm": lambda: nn.LSTM(4, 6, 2, bidirectional=True),
+    "lstm with dropout": lambda: nn.LSTM(4, 6, 2, dropout=0.5),
     "gru": lambda: nn.GRU(4, 6, batch_first=True),
     "lstm cell": lambda: nn.Sequential(nn.Flatten(0, 1), nn.LSTMCell(4, 6)),
     "gru cell": lambda: nn.Sequential(nn.Flatten(0, 1), nn.GRUCell(4, 6)),
@@ -141,6 +152,7 @@ def test_gradients_of_sequence_models_equal_the_cpus(name):
 
     def gradients(device):
         moved = copy.deepcopy(model).to(device)
+        torch.manual_seed(1)
         output = private.tree_leaves(moved(x.to(device)))[0]
         output.sin().sum().backward()
         return on_cpu([output, *(weight.grad for weight in moved.parameters())])
