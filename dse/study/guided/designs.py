@@ -22,14 +22,18 @@ class Designs:
         self.size = math.prod(map(len, self.axes))
         self.budget_mm2 = experiment.limits.get("area_mm2", math.inf)
         self._base = experiment.hardware
-        self._values = [np.array(axis) for axis in self.axes]
-        self.ordered = np.array([values.dtype.kind in "if" for values in self._values], bool)
-        self._named = [axis for axis, values in enumerate(self._values) if values.dtype.kind not in "ifb"]
-        self._coordinates = [_coordinates(values) for values in self._values]
+        self.values = [np.array(axis) for axis in self.axes]
+        self.ordered = np.array([values.dtype.kind in "if" for values in self.values], bool)
+        self._named = [axis for axis, values in enumerate(self.values) if values.dtype.kind not in "ifb"]
+        self._coordinates = [_coordinates(values) for values in self.values]
         # Odd radices, so that in a space of more than 2^64 points the ids become a hash of all the axes.
         radices = [length | 1 for length in self.lengths.tolist()]
         self._strides = np.array([math.prod(radices[:axis]) % 2**64 for axis in range(len(radices))], np.uint64)
-        self.smallest = self._find_smallest()
+        self.smallest = np.zeros(len(self.keys), np.int64)
+        self.takes_area = np.zeros(len(self.keys), bool)
+        for axis in range(len(self.keys)):
+            areas = self.area_mm2(self.along(self.smallest, axis))
+            self.smallest[axis], self.takes_area[axis] = areas.argmin(), np.ptp(areas) > 0
 
     def ids(self, rows: np.ndarray) -> np.ndarray:
         return (rows.astype(np.uint64) * self._strides).sum(axis=1)
@@ -45,7 +49,7 @@ class Designs:
         choices = (rows[:, self._named] * self._strides[self._named].astype(np.int64)).sum(axis=1)
         for choice in np.unique(choices) if self._named else choices[:1]:
             places = np.flatnonzero(choices == choice)
-            fields = {key: self._values[axis][rows[places, axis]] for axis, key in enumerate(self.keys)}
+            fields = {key: self.values[axis][rows[places, axis]] for axis, key in enumerate(self.keys)}
             fields |= {self.keys[axis]: self.axes[axis][rows[places[0], axis]] for axis in self._named}
             if (side := fields.pop("array_size", None)) is not None:
                 fields |= {"array_rows": side, "array_cols": side}
@@ -66,9 +70,9 @@ class Designs:
         """For each axis that has a choice, where each design lies along it."""
         return [table[rows[:, axis]] for axis, table in enumerate(self._coordinates) if len(table) > 1]
 
-    def along(self, row: np.ndarray, axis: int, count: int | None = None) -> np.ndarray:
-        """The design with each value of one axis, or with the first `count`."""
-        rows = np.tile(row, (self.lengths[axis] if count is None else count, 1))
+    def along(self, row: np.ndarray, axis: int) -> np.ndarray:
+        """The design with each value of one axis."""
+        rows = np.tile(row, (self.lengths[axis], 1))
         rows[:, axis] = np.arange(len(rows))
         return rows
 
@@ -83,46 +87,27 @@ class Designs:
 
         The axes are filled in one by one, the rest staying at their smallest, so a start that fits is never lost.
         """
-        rows = self.smallest[None]
+        rows = self.smallest[None][self.fits(self.smallest[None])]
         for axis in np.argsort(self.ordered, kind="stable").tolist():
-            values = np.flatnonzero(self.fits(self.along(self.smallest, axis)))
-            if len(rows) * len(values) <= MOST_LISTED:
-                rows, chosen = np.repeat(rows, len(values), axis=0), np.tile(values, len(rows))
-            else:
-                rows, chosen = rows[random.integers(len(rows), size=MOST_LISTED)], random.choice(values, MOST_LISTED)
-            rows[:, axis] = chosen
+            counts = np.full(len(rows), self.lengths[axis])
+            if self.ordered[axis] and self.takes_area[axis]:
+                counts = self.last_that_fits(rows, np.full(len(rows), axis)) + 1
+            ends, total = np.cumsum(counts), counts.sum()
+            picks = np.arange(total) if total <= MOST_LISTED else random.choice(total, MOST_LISTED, replace=False)
+            owners = np.searchsorted(ends, picks, side="right")
+            rows = rows[owners]
+            rows[:, axis] = picks - (ends - counts)[owners]
             rows = rows[self.fits(rows)]
-        return self.unseen(rows)
-
-    def near(self, parents: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
-        """Designs that differ from a parent in a few axes, by steps of every size but mostly short ones."""
-        rows = parents[random.integers(len(parents), size=count)]
-        changes = random.uniform(1, 4, (count, 1)) / max(np.count_nonzero(self.lengths > 1), 1)
-        reach = random.random((count, 1)) * np.sqrt(random.random(rows.shape))
-        steps = np.rint((self.lengths / 2) ** reach).astype(np.int64).clip(1) * random.choice((-1, 1), rows.shape)
-        moved = np.where(self.ordered, (rows + steps).clip(0, self.lengths - 1), self.at_random(count, random))
-        return np.where(random.random(rows.shape) < changes, moved, rows)
-
-    def at_the_budget(self, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
-        """Each design with one axis set to the most that the budget allows, as the fastest designs use it all."""
-        axes = np.flatnonzero(self.ordered & (self.lengths > 1))
-        if self.budget_mm2 == math.inf or not len(axes):
-            return rows[:0]
-        rows, chosen = rows.copy(), random.choice(axes, len(rows))
-        place = np.arange(len(rows)), chosen
-        low, high = np.zeros(len(rows), np.int64), self.lengths[chosen] - 1
-        while (low < high).any():
-            rows[place] = middle = (low + high + 1) // 2
-            fits = self.fits(rows)
-            low, high = np.where(fits, middle, low), np.where(fits, high, middle - 1)
-        rows[place] = low
         return rows
 
-    def _find_smallest(self) -> np.ndarray:
-        row = np.zeros(len(self.keys), np.int64)
-        for axis in range(len(row)):
-            row[axis] = self.area_mm2(self.along(row, axis)).argmin()
-        return row
+    def last_that_fits(self, rows: np.ndarray, axes: np.ndarray) -> np.ndarray:
+        """For each design, the highest index of its own numeric axis that the budget allows; 0 if none."""
+        rows, low, high = rows.copy(), np.zeros(len(rows), np.int64), self.lengths[axes] - 1
+        while (low < high).any():
+            rows[np.arange(len(rows)), axes] = middle = (low + high + 1) // 2
+            fits = self.fits(rows)
+            low, high = np.where(fits, middle, low), np.where(fits, high, middle - 1)
+        return low
 
 
 def _coordinates(values: np.ndarray) -> np.ndarray:

@@ -3,10 +3,10 @@
 import numpy as np
 
 
-def undominated(points: np.ndarray, most: int | None = None) -> np.ndarray:
+def undominated(points: np.ndarray) -> np.ndarray:
     """The places of the points that no other beats; of equal points, the first."""
     places, front = np.argsort(points.sum(axis=1), kind="stable"), list[int]()
-    while len(places) and len(front) != most:
+    while len(places):
         front.append(places[0])
         places = places[(points[places] < points[places[0]]).any(axis=1)]
     return np.array(front, np.int64)

@@ -34,9 +34,8 @@ class History:
         """The logarithms of the factors by which each design breaks limits, summed; infinite if it does not run."""
         return self._excess[: len(self.seen)]
 
-    @property
-    def objectives(self) -> np.ndarray:
-        return self._logs[: len(self.seen), self._objectives]
+    def objectives(self, places: np.ndarray) -> np.ndarray:
+        return self._logs[places][:, self._objectives]
 
     def logs(self, metric: str) -> np.ndarray:
         """Infinite where unknown."""
@@ -75,7 +74,7 @@ class History:
             self._offer_to_front(place)
 
     def _offer_to_front(self, place: int) -> None:
-        front, new = self._logs[self.front][:, self._objectives], self._logs[place, self._objectives]
+        front, new = self.objectives(self.front), self._logs[place, self._objectives]
         areas = self.logs("area_mm2")
         as_good, no_better = (front <= new).all(axis=1), (front >= new).all(axis=1)
         if not (as_good & (~no_better | (areas[self.front] <= areas[place]))).any():

@@ -15,7 +15,7 @@ from simulator.errors import InputError
 from simulator.hardware import Hardware
 
 LOAD = "load"  # The share of the chip's time that the requests would need if none were batched.
-DESIGNS_AT_ONCE = 1024  # So that the roofline's tables stay in the processor's cache.
+DESIGNS_AT_ONCE = 256  # So that the roofline's tables stay in the processor's cache.
 TINY = 1e-30
 
 

@@ -11,6 +11,7 @@ from dse.study.guided.fronts import gain
 from dse.study.guided.priors import LOAD, TINY
 
 LEAST_DEVIATION = 1e-6
+RUNNER_UP_WEIGHT = 10
 RULED_OUT = -1e9  # Such a design scores less than this, and is still ranked among its like.
 
 
@@ -28,10 +29,12 @@ class Promise:
         if len(self._front):
             expected, most = gain(mean, self._front), gain(floor, self._front)
             spread = (gain(mean - deviation, self._front) - expected).clip(LEAST_DEVIATION)
-            hoped, beyond_floor = _log_excess(expected / spread), _log_excess((expected - most.clip(0)) / spread)
+            hoped, beyond_floor = log_excess(expected / spread), log_excess((expected - most.clip(0)) / spread)
             # No design gains more than its floor allows.
             allowed = np.log(-np.expm1(np.minimum(beyond_floor - hoped, -1e-12)))
             scores, possible = np.log(spread) + hoped + allowed, possible & (most > 0)
+            # Of those that cannot win, the likely runners-up are the most use.
+            scores = np.where(possible, scores, RUNNER_UP_WEIGHT * expected.clip(max=0))
         else:
             scores = (deviation - mean).mean(axis=1)
         # Rounded, so that a tie is not settled by the last bits of a sum.
@@ -60,7 +63,7 @@ class Promise:
         return chance, possible
 
 
-def _log_excess(mean: np.ndarray) -> np.ndarray:
+def log_excess(mean: np.ndarray) -> np.ndarray:
     """log E[max(x, 0)] for a normal x of deviation 1, in a form that holds far into the tail."""
     size = np.abs(mean).clip(max=1e6)
     tail = np.maximum(1 - size * math.sqrt(math.pi / 2) * erfcx(size / math.sqrt(2)), 1e-12)

@@ -3,29 +3,41 @@
 import numpy as np
 
 from dse.study.guided.designs import Designs
+from dse.study.guided.history import History
 from dse.study.guided.priors import PriorModel
 
-MOST_STEPS = 32  # Of one axis.
+MOST_STEPS = 32  # Of one axis, in its whole length and again in the part just below the best design.
 SAME_FLOOR = 1e-3
+SETTLED_TRIALS = 16
 
 
-def trimmed(best: np.ndarray, metric: str, designs: Designs, model: PriorModel, seen: set[int]) -> np.ndarray:
-    """At most one untried design: `best` with one axis cut back, but not so far that the roofline notices.
+def trimmed(history: History, metric: str, designs: Designs, model: PriorModel, seen: set[int]) -> np.ndarray:
+    """At most one untried design: the best with one axis cut back, but not so far that the roofline notices.
 
-    An axis is first cut back all the way. If that was tried, it was slower, and the gap is halved instead.
+    An axis is first cut back all the way. If that was tried, it was slower, and the gap is halved instead. Once
+    the best design has stood for a while, any cut is tried whose floor is not above that design's latency.
     """
-    lines = []
-    for axis in np.flatnonzero(designs.ordered):
-        line = designs.along(best, axis, best[axis])
-        tried = [index for index, number in enumerate(designs.ids(line).tolist()) if number in seen]
-        line = line[tried[-1] + 1 :] if tried else line
-        lines.append((line[:: 1 + len(line) // MOST_STEPS], bool(tried)))
-    rows = np.vstack([best, *(line for line, _ in lines)])
+    [place] = history.front
+    best, settled = history.rows[place], len(history.rows) - place > SETTLED_TRIALS
+    lines = [_steps_below(best, axis, designs) for axis in np.flatnonzero(designs.ordered & designs.takes_area)]
+    rows = np.vstack([best, *lines])
     logs = model.of(rows, [metric]).logs
-    as_fast = (logs[metric] <= logs[metric][0] + SAME_FLOOR) & (logs["area_mm2"] < logs["area_mm2"][0])
-    offers, start = [], 1
-    for line, halve in lines:
-        if len(places := start + np.flatnonzero(as_fast[start : start + len(line)])):
-            offers.append(places[len(places) // 2 if halve else 0])
-        start += len(line)
-    return rows[sorted(offers, key=lambda place: logs["area_mm2"][place])[:1]]
+    most = max(logs[metric][0] + SAME_FLOOR, history.logs(metric)[place] if settled else -np.inf)
+    as_fast = (logs[metric] <= most) & (logs["area_mm2"] < logs["area_mm2"][0])
+    tried = np.array([number in seen for number in designs.ids(rows).tolist()])
+    offers = []
+    for places in np.split(np.arange(len(rows)), np.cumsum([1, *map(len, lines)]))[1:]:
+        places = places[as_fast[places]]
+        if len(places) and not tried[places[0]]:
+            offers.append(places[0])
+        elif len(places) and len(gap := places[places > places[tried[places]][-1]]):
+            offers.append(gap[len(gap) // 2])
+    return rows[sorted(offers, key=lambda offer: logs["area_mm2"][offer])[:1]]
+
+
+def _steps_below(best: np.ndarray, axis: int, designs: Designs) -> np.ndarray:
+    stride = 1 + designs.lengths[axis] // MOST_STEPS
+    steps = np.union1d(np.arange(0, best[axis], stride), np.arange(max(best[axis] - MOST_STEPS, 0), best[axis]))
+    rows = np.tile(best, (len(steps), 1))
+    rows[:, axis] = steps
+    return rows
