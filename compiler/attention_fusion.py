@@ -18,6 +18,23 @@ def score_work(op: Op) -> Work:
     return Work(softmax.simple + (len(op.inputs) > 3) + bool(op.attrs.get("causal")), softmax.special)
 
 
+def online(softmax: Work, scores: int) -> Work:
+    """A tiled softmax divides the results by its sum, and not each score."""
+    return Work(softmax.simple - scores, softmax.special)
+
+
+def work_on_scores(op: Op) -> Work:
+    """Of an op between the two products of a fused attention."""
+    if op.kind is Kind.ROWWISE:
+        return online(op.work, op.outputs[0].elements)
+    return Work() if is_constant_scale(op) else op.work
+
+
+def is_constant_scale(op: Op) -> bool:
+    """A softmax takes one in at no cost: subtracting the maximum is a multiply-add."""
+    return op.name.lower().rstrip("_") in ("mul", "div") and sum(view.distinct_elements > 1 for view in op.inputs) == 1
+
+
 def fuse_attention(graph: Graph) -> Graph:
     """Groups each product, elementwise ops, softmax and product whose scores nothing else reads."""
     readers, writers = graph.accesses()

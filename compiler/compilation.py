@@ -68,10 +68,12 @@ def _schedule(prepared: Prepared, hardware: Hardware, work: Workspace) -> Compil
     memo = Memo(
         _solutions(most_solutions.bit_length()),
         np.empty(len(problem.kernels) + 1, np.int64),
+        np.empty(len(prepared.plans)),
         np.empty((layers, 2), CHOICE),
     )
     choices, mappings, rows = np.empty(layers, CHOICE), np.empty(layers, MAPPING), np.zeros(layers, LAYER)
     plan, cycles = schedule_layers(machine_of(hardware), problem, memo, work, choices, mappings, rows)
+    rows["cycles"][:1] += round(hardware.start_ns * hardware.clock_mhz / 1000)
     if cycles > MOST_CYCLES:
         raise InfeasibleError(
             f"the model would take {cycles:.3g} cycles and the limit is {MOST_CYCLES:.3g}; use faster hardware"

@@ -120,10 +120,8 @@ def _measure_positions(machine: Record, kernel: Record, on_vector: bool, split: 
     groups, channels, depth = kernel.size[GROUP], kernel.size[CHANNEL], kernel.size[DEPTH]
     positions = cut.outer * cut.middle * cut.inner
     whole = _cycles(machine, kernel, on_vector, groups, positions, channels, depth)
-    cut.input_height, cut.input_width = (
-        input_extent(kernel, HEIGHT, -1, cut.middle),
-        input_extent(kernel, WIDTH, -1, cut.inner),
-    )
+    cut.input_height = _typical_extent(kernel, HEIGHT, cut.middle)
+    cut.input_width = _typical_extent(kernel, WIDTH, cut.inner)
     cut.trips = 1
     cut.fill = cut.input_fill = cut.copies = cut.work_fill = 1.0
     for axis in range(BATCH, WIDTH + 1):
@@ -175,14 +173,20 @@ def _turns(size: int, tile: int, split: int) -> tuple[int, float, float, int]:
 
 
 @inlined
+def _typical_extent(kernel: Record, axis: int, tile: int) -> int:
+    """No tile along the axis reads more."""
+    return input_extent(kernel, axis, 0 if tile == kernel.size[axis] else -1, tile)
+
+
+@inlined
 def _input_tiles(kernel: Record, axis: int, tile: int) -> float:
-    """All the input along an axis, halos included, in tiles as large as an inner one."""
+    """All the input along an axis, halos included, in typical tiles."""
     tiles = ceil_div(kernel.size[axis], tile)
-    inner, ends = input_extent(kernel, axis, -1, tile), input_extent(kernel, axis, 0, tile)
     if tiles == 1:
-        return ends / inner
+        return 1.0
     last_start = (tiles - 1) * tile
-    return tiles - 2 + (ends + input_extent(kernel, axis, last_start, kernel.size[axis] - last_start)) / inner
+    ends = input_extent(kernel, axis, 0, tile) + input_extent(kernel, axis, last_start, kernel.size[axis] - last_start)
+    return tiles - 2 + ends / _typical_extent(kernel, axis, tile)
 
 
 @inlined

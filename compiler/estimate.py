@@ -41,6 +41,8 @@ def nest_cycles(
     inner_again = 0.0 if keeps_inner else inner_load
     cycles = _alone_cycles(machine, times, outer_load + inner_load)
     bus_cycles = times.steps * (outer_load + inner_load) + times.closing
+    last_load = 0.0
+    fresh_buffers = 1 if times.steps == 1 and machine.buffer_depth > 1 else 0  # The second tile waits for none.
     for tiles, load in (
         (groups - 1, outer_load + inner_load),
         (groups * (inner_trips - 1), outer_again + inner_load),
@@ -48,9 +50,19 @@ def nest_cycles(
         (groups * (outer_trips - 1) * (inner_trips - 1), outer_again + inner_again),
     ):
         if tiles > 0:
-            cycles += tiles * _steady_cycles(machine, times, load)
+            cycles += (tiles - fresh_buffers) * _steady_cycles(machine, times, load)
+            cycles += fresh_buffers * max(times.compute, load, times.epilogue, times.closing)
+            fresh_buffers, last_load = 0, load
             bus_cycles += tiles * (times.steps * load + times.closing)
-    return machine.launch_cycles + cycles + TRAFFIC_WEIGHT * bus_cycles
+    if machine.buffer_depth > 1 and times.steps * last_load + times.closing > times.steps * times.compute:
+        # Where the bus is the limit, it is still storing earlier tiles while the last is computed.
+        waiting_stores = min(groups * outer_trips * inner_trips - 1, 2 if times.steps == 1 else 1)
+        hidden = min(times.compute + times.latency + times.epilogue, waiting_stores * times.closing)
+        spare = cycles - groups * outer_trips * inner_trips * max(times.steps * times.compute, times.epilogue)
+        cycles -= max(0.0, min(hidden, spare - times.closing - outer_load - inner_load))
+    # Cores take the bus in turn, so the first is storing while the last still computes.
+    cycles -= min(outer_load + inner_load, times.closing) * (1 - 1 / machine.cores)
+    return machine.launch_cycles + max(cycles, _with_latency(machine, bus_cycles)) + TRAFFIC_WEIGHT * bus_cycles
 
 
 @inlined
@@ -66,6 +78,8 @@ def _alone_cycles(machine: Record, times: TileTimes, load: float) -> float:
     """A tile with nothing before or after it."""
     first_step = _with_latency(machine, load) + times.compute + times.latency
     later_steps = (times.steps - 1) * _step_cycles(machine, times, load)
+    if times.steps > 1 and machine.buffer_depth > 1:  # The second step has a fresh buffer, and waits for none.
+        later_steps += max(times.compute, load) - _step_cycles(machine, times, load)
     return first_step + later_steps + times.epilogue + _with_latency(machine, times.closing)
 
 
@@ -87,8 +101,8 @@ def _steady_cycles(machine: Record, times: TileTimes, load: float) -> float:
     round_trip = _with_latency(machine, closing)
     if epilogue > 0:  # The accumulators, and the output buffers.
         cycles = max(cycles, (steps * compute + latency + epilogue) / 2, (epilogue + round_trip) / 2)
-    elif closing > 0 and steps == 1:
-        cycles = max(cycles, (compute + latency + load + round_trip) / 2)
+    elif closing > 0:
+        cycles = max(cycles, (compute + latency + (load if steps == 1 else 0.0) + round_trip) / 2)
     if load > 0 and closing > 0:  # Loads queue behind a store, which may itself be waiting for the epilogue.
         behind_store = latency + epilogue + round_trip + load + compute + (steps - 1) * step
         cycles = max(cycles, behind_store / (3 if steps == 1 else 2))

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler import kernel as k
-from compiler.attention_fusion import is_attention, score_work
+from compiler.attention_fusion import is_attention, is_constant_scale, online, score_work, work_on_scores
 from compiler.geometry import geometry_of, is_tiled_by_channel, matmul_axes
 from compiler.graph import Graph, Group
 from compiler.views import covers, moving_axes, run_elements
@@ -160,13 +160,13 @@ class _LayerBuilder:
         if first.kind is Kind.ATTENTION:
             query, key, value, *masks = first.inputs
             groups, keys = math.prod(key.shape[:2]), key.shape[2]
-            works = [score_work(first)]
+            works = [online(score_work(first), 1)]
             scores = 1
         else:
             query, key, *masks = first.inputs
             value, keys = last.inputs[1], key.shape[-1]
             groups, scores = math.prod(query.shape[:-2]), first.outputs[0].elements
-            works = [Work(len(masks) * scores), *(op.work for op in self.ops[1:-1])]
+            works = [Work(len(masks) * scores), *(work_on_scores(op) for op in self.ops[1:-1])]
             masks += self._sides_of(self.ops[1:-1], written={first.outputs[0].buffer})
         key_size, value_size = query.shape[-1], value.shape[-1]
         queries = query.elements // (groups * key_size)
@@ -175,6 +175,7 @@ class _LayerBuilder:
             "size": (groups, 1, 1, queries, value_size, keys),
             "row_elements": key_size,
         }
+        self.fields["may_use_array"] = True
         self._add(k.INPUT, query, per_element=key_size)
         self._add(k.WEIGHT, key, per_element=key_size)
         self._add(k.WEIGHT, value, per_element=value_size)
@@ -209,7 +210,11 @@ class _LayerBuilder:
         moved = (
             sum(sizes[view] for view in self.results) if not any(anchor.work) and anchor.kind is not Kind.HOST else 0
         )
-        self._set_work([Work(moved), *(op.work for op in self.ops)], elements)
+        works = [
+            Work() if following and following.attrs.get("softmax") and is_constant_scale(op) else op.work
+            for op, following in zip(self.ops, [*self.ops[1:], None], strict=True)
+        ]
+        self._set_work([Work(moved), *works], elements)
 
     def _sides_of(self, ops: Iterable[Op], written: set[int] | None = None) -> list[View]:
         """The distinct inputs of `ops` that come from outside the kernel."""

@@ -79,7 +79,8 @@ def _lower_tiles(writer: Writer, rows: int, rows_a_tile: int) -> int:
     machine, kernel, tiles = writer.machine, writer.kernel, writer.tiles
     depth = machine.buffer_depth
     store_lag = (depth - 1) * (2 * rows_a_tile if rows_a_tile == machine.cores else rows_a_tile)
-    count = 0
+    count = _stage_operands(writer, rows) if writer.mapping.staged[INPUT] or writer.mapping.staged[WEIGHT] else 0
+    staged = count - 1 if count > 0 else NONE
     for row in range(rows + max(store_lag, 1)):
         first = count
         if row < rows:
@@ -93,11 +94,11 @@ def _lower_tiles(writer: Writer, rows: int, rows_a_tile: int) -> int:
         earlier = row - depth * rows_a_tile
         operands_loaded = sides_loaded = NONE
         if row < rows and not tiles[row].idle:
-            count = _load_operands(writer, count, row, buffers_free)
-            operands_loaded = count - 1 if count > first else NONE
+            count = _load_operands(writer, count, row, False, buffers_free)
+            operands_loaded = count - 1 if count > first else staged
             if _is_last_depth(kernel, tiles[row]):
                 count = _load_sides(writer, count, row, tiles[earlier].finished if earlier >= 0 else NONE)
-            sides_loaded = count - 1 if count > first else NONE
+            sides_loaded = count - 1 if count > first else staged
         if store_lag > 0 and row >= store_lag:
             count = _store(writer, count, row - store_lag, rows_a_tile)
         if row < rows and not tiles[row].idle:
@@ -105,8 +106,19 @@ def _lower_tiles(writer: Writer, rows: int, rows_a_tile: int) -> int:
     return count
 
 
+@internal
+def _stage_operands(writer: Writer, rows: int) -> int:
+    count = 0
+    for row in range(rows):
+        if not writer.tiles[row].idle:
+            count = _load_operands(writer, count, row, True, NONE)
+    for index in range(count):
+        writer.commands[index].paces = True
+    return count
+
+
 @inlined
-def _load_operands(writer: Writer, count: int, row: int, buffers_free: int) -> int:
+def _load_operands(writer: Writer, count: int, row: int, staged: bool, buffers_free: int) -> int:
     machine, kernel, tile = writer.machine, writer.kernel, writer.tiles[row]
     groups, batch, depth = tile.size[GROUP], tile.size[BATCH], tile.size[DEPTH]
     if kernel.kind == STREAM:
@@ -118,13 +130,15 @@ def _load_operands(writer: Writer, count: int, row: int, buffers_free: int) -> i
         inputs, input_run = input_tile(kernel, groups, batch, height, width, depth)
         weights, weight_run = weight_tile(kernel, groups, tile.size[CHANNEL], depth)
         input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs), tile_bytes(kernel, WEIGHT, weights)
-    if tile.loads[WEIGHT]:
+    if staged:  # The whole operand comes, so it is read in the order in which it lies.
+        input_run = weight_run = UNBROKEN
+    if tile.loads[WEIGHT] and writer.mapping.staged[WEIGHT] == staged:
         count = emit_load(
             writer, count, row, WEIGHT, tile.ring_place[WEIGHT], weight_bytes, weight_run, buffers_free, NONE
         )
-    if tile.loads[INPUT]:
+    if tile.loads[INPUT] and writer.mapping.staged[INPUT] == staged:
         count = emit_load(writer, count, row, INPUT, tile.ring_place[INPUT], input_bytes, input_run, buffers_free, NONE)
-    if writer.mapping.order == SPILLING and tile.start[DEPTH] > 0:
+    if writer.mapping.order == SPILLING and tile.start[DEPTH] > 0 and not staged:
         size_bytes = _outputs(kernel, tile)[0] * SUM_BYTES
         cycles = dram_cycles(machine, float(size_bytes), float(size_bytes))
         command = emit(writer, count, row, LOAD, PARTIAL, cycles, machine.dram_latency_cycles)

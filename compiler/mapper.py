@@ -3,17 +3,20 @@
 import numpy as np
 
 from compiler.cuts import cut_channels, cut_depth, cut_positions
-from compiler.kernel import ATTENTION, AXIS_COUNT, HOST_TRIP, STREAM
+from compiler.kernel import ATTENTION, AXIS_COUNT, HOST_TRIP, MATRIX, STREAM
 from compiler.lowering import lower
 from compiler.mapping import MAPPING, TRAFFIC_WEIGHT
 from compiler.matrix_search import try_matrix_tile
 from compiler.shortlist import clear_candidate
+from compiler.staging import add_rings, set_aside
 from compiler.vector_search import try_attention_tile, try_stream_tile
 from compiler.workspace import Workspace
 from simulator.engine import OUTCOME, run_commands
 from simulator.jit import Record, inlined, internal
+from simulator.systolic_array import array_latency_cycles
 
 NO_LIMIT = 1 << 62
+CLOSE_ENOUGH = 1.002
 
 SOLUTION = np.dtype(
     [
@@ -28,25 +31,50 @@ SOLUTION = np.dtype(
 
 @internal
 def map_kernel(machine: Record, kernel: Record, budget_bytes: int, work: Workspace, solution: Record) -> None:
-    search, outcome = work.search[0], work.outcome[0]
+    solution.budget_bytes = budget_bytes
+    solution.outcome.cycles = np.inf
+    solution.mapping.footprint_bytes = 0
+    stages = kernel.kind == MATRIX and machine.staging_share > 0
+    for attempt in range(2 if stages else 1):  # Staged operands may leave no room for a tile.
+        work.kernel[0] = kernel
+        staged_bytes = (
+            set_aside(work.kernel[0], int(budget_bytes * machine.staging_share)) if stages and attempt == 0 else 0
+        )
+        _search(machine, work.kernel[0], budget_bytes - staged_bytes, work)
+        _simulate_shortlist(machine, kernel, staged_bytes > 0, work, solution)
+        if solution.outcome.cycles < np.inf:
+            return
+
+
+@inlined
+def _search(machine: Record, kernel: Record, budget_bytes: int, work: Workspace) -> None:
+    search = work.search[0]
     search.budget_bytes, search.count, search.cutoff = budget_bytes, 0, np.inf
+    search.slack_cycles = 1.5 * (machine.dram_latency_cycles + array_latency_cycles(machine))
     if kernel.kind == HOST_TRIP:
         _list_host_trip(kernel, search, work.shortlist[0])
+        return
     for on_vector in (True, False):
-        if kernel.kind != HOST_TRIP and (
-            kernel.may_use_vector if on_vector else kernel.may_use_array or kernel.kind == ATTENTION
-        ):
+        if kernel.may_use_vector if on_vector else kernel.may_use_array:
             _fill_shortlist(machine, kernel, on_vector, search, work.cuts, work.shortlist)
 
-    solution.budget_bytes = budget_bytes
-    solution.outcome.cycles = best = np.inf
-    solution.mapping.footprint_bytes = 0
+
+@inlined
+def _simulate_shortlist(machine: Record, kernel: Record, staged: bool, work: Workspace, solution: Record) -> None:
+    search, outcome, best = work.search[0], work.outcome[0], np.inf
+    simulated = 0
     for index in range(search.count):
         mapping = work.shortlist[index]
-        if mapping.estimate > work.shortlist[0].estimate * search.margin and mapping.estimate > best:
+        hopeless = mapping.estimate > best * search.margin + search.slack_cycles
+        if hopeless or (simulated > search.most_commands and mapping.estimate * CLOSE_ENOUGH > best):
             break
+        if staged:
+            add_rings(kernel, work.kernel[0], mapping)
+            if mapping.footprint_bytes > solution.budget_bytes:
+                continue
         count = lower(machine, kernel, mapping, 0, True, work)
         run_commands(machine, work.commands, count, work.spans, work.units, outcome)
+        simulated += count
         if outcome.cycles + TRAFFIC_WEIGHT * outcome.dram_cycles < best:
             best = outcome.cycles + TRAFFIC_WEIGHT * outcome.dram_cycles
             solution.mapping = mapping
@@ -61,6 +89,11 @@ def _fill_shortlist(
     # The sums of an array take SRAM whatever else is resident, which bounds the tiles worth listing.
     most = NO_LIMIT if on_vector else search.budget_bytes
     depths = cuts[2, : cut_depth(machine, kernel, on_vector, NO_LIMIT, cuts[2])]
+    search.packing_gain = 1.0
+    for index in range(len(depths)):
+        search.packing_gain = min(
+            search.packing_gain, depths[index].least_cycles / depths[len(depths) - 1].least_cycles
+        )
     for split in range(machine.cores, 0, -1):
         if machine.cores % split or (kernel.kind == STREAM and split < machine.cores):
             continue
@@ -72,7 +105,7 @@ def _fill_shortlist(
             positions = cuts[0, position_index]
             for channel_index in range(channel_count - 1, -1, -1):
                 channels = cuts[1, channel_index]
-                if max(positions.least_cycles, channels.least_cycles) >= search.cutoff:
+                if max(positions.least_cycles, channels.least_cycles) * search.packing_gain >= search.cutoff:
                     continue
                 if kernel.kind == STREAM:
                     try_stream_tile(machine, kernel, search, shortlist, positions, channels)

@@ -44,6 +44,7 @@ MAPPING = np.dtype(
         ("footprint_bytes", "i8"),
         ("estimate", "f8"),
         ("keeps", "u1", KEPT_PARTS),  # Loaded in the first turn of the loops that do not change it, and then reused.
+        ("staged", "u1", KEPT_PARTS),  # Kept, and loaded whole before the first step.
         ("on_vector", "?"),
     ],
     align=True,

@@ -56,7 +56,7 @@ def try_matrix_tile(
     )
     sums_slots, channel_slots = buffers if separate_epilogue else 1, min(machine.buffer_depth, channels.trips)
     room = search.budget_bytes - buffers * (output_bytes + side_bytes) - sums_slots * sums_bytes
-    if room < 0:
+    if room < 0 or sums_slots * sums_bytes > machine.accumulator_bytes:
         return
 
     fill, work_fill = positions.fill * channels.fill, positions.work_fill * channels.work_fill
@@ -74,7 +74,7 @@ def try_matrix_tile(
     least_compute = (
         tiles * work_fill * compute_cycles(machine, kernel, on_vector, groups, rows, columns, kernel.size[DEPTH])
     )
-    least = max(least_compute + epilogue + store, tiles * epilogue + store, least_bus)
+    least = max(least_compute * search.packing_gain + epilogue + store, tiles * epilogue + store, least_bus)
     if machine.launch_cycles + least + TRAFFIC_WEIGHT * least_bus >= search.cutoff:
         return
 
@@ -108,10 +108,12 @@ def try_matrix_tile(
         # Channels outermost: keep this turn's weights if they fit, and then all of the group's input.
         free = room - reserve(candidate, PER_CHANNEL, channel_slots, channel_bytes)
         panel = _ring(machine, depth.trips, channels.trips)
-        keeps_weight = positions.trips > 1 and panel * weight_bytes + streaming * input_bytes <= free
+        keeps_weight = (
+            machine.reuses_tiles and positions.trips > 1 and panel * weight_bytes + streaming * input_bytes <= free
+        )
         free -= reserve(candidate, WEIGHT, panel if keeps_weight else streaming, weight_bytes)
         everything = _ring(machine, positions.trips * depth.trips, group_trips)
-        keeps_input = channel_trips > 1 and everything * input_bytes <= free
+        keeps_input = machine.reuses_tiles and channel_trips > 1 and everything * input_bytes <= free
         free -= reserve(candidate, INPUT, everything if keeps_input else streaming, input_bytes)
         if free >= 0:
             estimate = nest_cycles(
@@ -132,7 +134,7 @@ def try_matrix_tile(
 
         # Positions outermost: keep this turn's input, and all of the group's weights if they fit.
         free = room - reserve(candidate, INPUT, _ring(machine, depth.trips, group_trips * positions.trips), input_bytes)
-        if input_bytes > 0 and channel_trips > 1 and positions.trips > 1 and free >= 0:
+        if machine.reuses_tiles and input_bytes > 0 and channel_trips > 1 and positions.trips > 1 and free >= 0:
             everything, all_channels = (
                 _ring(machine, channel_trips * depth.trips, group_trips),
                 _ring(machine, channel_trips, group_trips),
@@ -157,7 +159,12 @@ def try_matrix_tile(
                     enter(machine, search, shortlist, estimate, positions, channels, depth.inner)
 
         # Depth outside the positions: each weight tile is loaded once, and the sums go to DRAM and back.
-        if could_spill and room - (2 * buffers - sums_slots) * sums_bytes >= 0:
+        if (
+            machine.reuses_tiles
+            and could_spill
+            and buffers * sums_bytes <= machine.accumulator_bytes
+            and room - (2 * buffers - sums_slots) * sums_bytes >= 0
+        ):
             free = (
                 room
                 + sums_slots * sums_bytes

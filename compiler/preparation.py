@@ -8,8 +8,8 @@ from compiler import fusion, layers
 from compiler.graph import Graph
 from compiler.kernel import HOST_TRIP, KERNEL
 from compiler.layers import Layer
-from compiler.residency import Plan, candidates, plan_ladder, stripe_bytes
-from compiler.schedule import FACTS, NONE, Problem
+from compiler.residency import Plan, Tensor, candidates, plan_ladder, stripe_bytes
+from compiler.schedule import FACTS, LEAD, NONE, Problem
 from compiler.workload import Role, Workload
 from simulator.errors import InputError
 from simulator.hardware import DTYPE_BYTES, Hardware
@@ -65,7 +65,12 @@ def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
     kernels, kernel_of = _distinct_kernels(graph, all_layers, plans, prefetchable)
     stacks, carried = np.array([plan.stack_bytes for plan in plans]), np.array([plan.carried_bytes for plan in plans])
     return Prepared(
-        graph, all_layers, plans, prefetchable, Problem(kernels, kernel_of, stacks, carried, facts), workload.host_ops
+        graph,
+        all_layers,
+        plans,
+        prefetchable,
+        Problem(kernels, kernel_of, stacks, carried, _leads(plans, tensors, hardware.cores), facts),
+        workload.host_ops,
     )
 
 
@@ -88,6 +93,19 @@ def _prefetchable(graph: Graph, layer: Layer, excluded: set[int]) -> tuple[int, 
         if graph.buffers[operand.view.buffer].role is Role.WEIGHT
         and not (operand.indexed or operand.view.buffer in excluded or layer.fields["kind"] == HOST_TRIP)
     )
+
+
+def _leads(plans: list[Plan], tensors: list[Tensor], cores: int) -> np.ndarray:
+    keeps = np.array([[tensor.buffer in plan.homes for tensor in tensors] for plan in plans], bool)
+    transfers = np.array([tensor.transfers_saved for tensor in tensors])
+    size_bytes = transfers * [tensor.size_bytes * cores for tensor in tensors]
+    only_first = keeps[:, None] & ~keeps[None, :]
+    leads = np.empty((len(plans), len(plans)), LEAD)
+    leads["size_bytes"], leads["transfers"] = (
+        (only_first * size_bytes).sum(axis=2),
+        (only_first * transfers).sum(axis=2),
+    )
+    return leads
 
 
 def _distinct_kernels(

@@ -1,21 +1,20 @@
 """Chooses a residency plan, which weights to prefetch, and a mapping for every layer.
 
-Plans are tried from the largest pool down. Each is first costed as if its tiles had the whole SRAM: no smaller pool
-can beat that, so the search stops once it is no better than the best so far. Equal layers are mapped once.
+Plans are tried from the largest pool down. Each is first costed as if its tiles had the whole SRAM: a smaller pool
+can beat that only by what it keeps and this one does not, which rules most out unseen. Equal layers are mapped once.
 """
 
 from typing import NamedTuple
 
 import numpy as np
 
-from compiler.mapper import map_kernel
+from compiler.mapper import CLOSE_ENOUGH, map_kernel
 from compiler.mapping import TRAFFIC_WEIGHT
 from compiler.workspace import Workspace
 from simulator.dram import cycles_with_background, dram_cycles
 from simulator.jit import Record, inlined, internal
 
 NONE = -1
-CLOSE_ENOUGH = 1.002
 
 # What is known of a layer before any choice is made.
 FACTS = np.dtype(
@@ -26,6 +25,9 @@ FACTS = np.dtype(
         ("prefetch_stripe_bytes", "i8"),  # The same on one core.
     ]
 )
+# The traffic that one plan saves and another does not. Halos and short runs make it cost more than its bytes.
+LEAD = np.dtype([("size_bytes", "f8"), ("transfers", "f8")])
+LEAD_ALLOWANCE = 1.5
 CHOICE = np.dtype([("solution", "i8"), ("prefetched", "i8")])
 
 
@@ -34,12 +36,14 @@ class Problem(NamedTuple):
     kernel_of: np.ndarray  # [plan, layer, prefetched]; NONE where there is nothing to prefetch.
     stack_bytes: np.ndarray  # [plan, layer, end]
     carried_bytes: np.ndarray  # [plan, layer]
+    leads: np.ndarray  # [plan, other plan]
     facts: np.ndarray
 
 
 class Memo(NamedTuple):
     solutions: np.ndarray
     latest: np.ndarray  # For each kernel, the head of its chain of solutions; and last, how many there are in all.
+    least_costs: np.ndarray  # For each plan.
     routes: np.ndarray  # [layer, next is prefetched]: the best CHOICE for the layer, given that.
 
 
@@ -49,21 +53,27 @@ def choose_plan(machine: Record, problem: Problem, memo: Memo, work: Workspace, 
     for index in range(len(memo.latest)):
         memo.latest[index] = NONE
     memo.latest[len(memo.latest) - 1] = 0
+    for plan in range(len(memo.least_costs)):
+        memo.least_costs[plan] = 0.0
     best_plan, best_cost = NONE, np.inf
     for plan in range(len(problem.kernel_of) - 1, -1, -1):
-        if not _fits(machine, problem.stack_bytes[plan]):
+        if memo.least_costs[plan] * CLOSE_ENOUGH >= best_cost or not _fits(machine, problem.stack_bytes[plan]):
             continue
         least_cost = _route(machine, problem, memo, work, plan, True)
+        for smaller in range(plan):
+            lead = problem.leads[smaller, plan]
+            gain = LEAD_ALLOWANCE * (
+                lead.size_bytes * machine.dram_cycles_per_byte + lead.transfers * machine.dram_latency_cycles
+            )
+            memo.least_costs[smaller] = max(memo.least_costs[smaller], least_cost - gain)
         if least_cost * CLOSE_ENOUGH >= best_cost:
-            break
+            continue
         cost = _route(machine, problem, memo, work, plan, False)
         if cost < best_cost:
             best_plan, best_cost, prefetched = plan, cost, 0
             for layer in range(len(choices) - 1, -1, -1):
                 choices[layer] = memo.routes[layer, prefetched]
                 prefetched = choices[layer].prefetched
-        if least_cost * CLOSE_ENOUGH >= best_cost:
-            break
     return best_plan
 
 

@@ -9,10 +9,13 @@ from simulator.jit import Record, inlined, internal
 SEARCH = np.dtype(
     [
         ("margin", "f8"),  # How far behind the best estimate a mapping is still worth simulating, as a factor.
+        ("slack_cycles", "f8"),  # And on top of that, as the estimate of a short kernel can be a round trip out.
+        ("most_commands", "i8"),  # Once this many are simulated, only a mapping that promises to win is.
         ("budget_bytes", "i8"),
         ("count", "i8"),
         ("cutoff", "f8"),  # An estimate must be below this to enter.
         ("position_split", "i8"),
+        ("packing_gain", "f8"),  # Below 1 where a part of the depth lets more groups share the array than the whole.
     ]
 )
 
@@ -24,7 +27,7 @@ def clear_candidate(candidate: Record, on_vector: bool) -> None:
     for part in range(PART_COUNT):
         candidate.slots[part] = candidate.slot_bytes[part] = 0
     for part in range(KEPT_PARTS):
-        candidate.keeps[part] = False
+        candidate.keeps[part] = candidate.staged[part] = False
 
 
 @inlined
@@ -67,6 +70,6 @@ def enter(
         shortlist[place] = shortlist[place - 1]
         place -= 1
     shortlist[place] = candidate
-    search.cutoff = shortlist[0].estimate * search.margin
+    search.cutoff = shortlist[0].estimate * search.margin + search.slack_cycles
     if search.count == capacity:
         search.cutoff = min(search.cutoff, shortlist[capacity - 1].estimate)

@@ -75,9 +75,8 @@ def try_attention_tile(
     )
     room -= reserve(candidate, SUMS, buffers, queries * kernel.size[CHANNEL] * SUM_BYTES)
     room -= reserve(candidate, STATISTICS, buffers, queries * STATISTICS_A_QUERY * SUM_BYTES)
-    ends = transfer_cycles(machine, kernel, INPUT, query_bytes, UNBROKEN) + transfer_cycles(
-        machine, kernel, OUTPUT, output_bytes, UNBROKEN
-    )
+    store = transfer_cycles(machine, kernel, OUTPUT, output_bytes, UNBROKEN)
+    ends = transfer_cycles(machine, kernel, INPUT, query_bytes, UNBROKEN) + store
     candidate.keeps[INPUT] = True
     for index in range(len(depths) if room > 0 else 0):
         depth = depths[index]
@@ -120,6 +119,12 @@ def try_attention_tile(
         )
         estimate += (loading_steps - 1) * attention_step_cycles(machine, products, softmax, latency, load + key_load)
         estimate += (steps - loading_steps) * attention_step_cycles(machine, products, softmax, latency, load)
-        estimate += TRAFFIC_WEIGHT * (steps * load + loading_steps * key_load)
+        bus_cycles = steps * load + loading_steps * key_load
+        if load + key_load > max(products, softmax):  # Earlier tiles are still being stored while the last is computed.
+            hidden = min(
+                products + softmax + 2 * latency + machine.dram_latency_cycles, min(tiles - 1, 2) * store * fill
+            )
+            estimate = max(estimate - hidden, machine.launch_cycles + bus_cycles)
+        estimate += TRAFFIC_WEIGHT * bus_cycles
         if estimate < search.cutoff:
             enter(machine, search, shortlist, estimate, positions, heads, keys)

@@ -1,6 +1,6 @@
 """Walks a mapping's loop nest, and lists the tile of each core at each step.
 
-Fast-forwarding walks only a few turns of a long loop: enough to reach its steady state, one or two that then stand
+Fast-forwarding walks only a few turns of a long loop: enough to reach its steady state, a few that then stand
 for all the turns left out, and the last. So the walk has a bounded length, however many tiles a layer has.
 """
 
@@ -9,13 +9,16 @@ import numpy as np
 from compiler.kernel import ATTENTION, AXIS_COUNT, BATCH, CHANNEL, DEPTH, INPUT, PER_CHANNEL, WIDTH
 from compiler.mapping import KEPT_PARTS, LOOP_ORDERS, SPILLING, trips
 from simulator.jit import Record, inlined, internal
+from simulator.machine import ceil_div
 
-# Turns to warm up and turns that stand for the rest. Double buffers repeat every second tile, and their pipeline
-# fills in three; a loop whose body is that long already needs less.
-SHORT_BODY_TILES = 3
-DEPTH_TURNS, SHORT_BODY_TURNS, LONG_BODY_TURNS = (2, 2), (3, 2), (2, 1)
+# Turns to warm up, and turns that stand for the rest. The pipeline fills in a few tiles and may then repeat every
+# second or third, so a loop needs the fewer turns the more tiles its body has.
+DEPTH_TURNS = (2, 2)
+ONE_STEP_BODY_TURNS, SHORT_BODY_TURNS, LONG_BODY_TURNS = (4, 6), (3, 2), (2, 1)
+SHORT_BODY_TILES = 4
+ALWAYS_WALKED_STEPS = 48  # A nest this short is walked in full.
 MOST_WALKED_STEPS = (
-    (sum(DEPTH_TURNS) + 1) * (sum(SHORT_BODY_TURNS) + 1) * (sum(LONG_BODY_TURNS) + 1) ** (AXIS_COUNT - 2)
+    (sum(DEPTH_TURNS) + 1) * (sum(SHORT_BODY_TURNS) + 1) ** 2 * (sum(LONG_BODY_TURNS) + 1) ** (AXIS_COUNT - 3)
 )
 
 LOOP = np.dtype(
@@ -80,7 +83,10 @@ def walk(
 @inlined
 def _plan_loops(kernel: Record, mapping: Record, fast_forward: bool, loops: np.ndarray) -> tuple[int, int]:
     """Lists the loops that turn, innermost first. Gives their number, and the steps walked for an output tile."""
-    count, steps_a_tile, body_tiles = 0, 1, 1
+    count, steps_a_tile, body_tiles, steps = 0, 1, 1, 1.0
+    for axis in range(AXIS_COUNT):
+        steps *= trips(kernel, mapping, axis)
+    fast_forward = fast_forward and steps > ALWAYS_WALKED_STEPS
     for level in range(AXIS_COUNT - 1, -1, -1):
         loop = loops[count]
         loop.axis = LOOP_ORDERS[mapping.order][level]
@@ -88,7 +94,8 @@ def _plan_loops(kernel: Record, mapping: Record, fast_forward: bool, loops: np.n
         if loop.trips == 1:
             continue
         within_tile = loop.axis == DEPTH and mapping.order != SPILLING
-        turns = SHORT_BODY_TURNS if body_tiles < SHORT_BODY_TILES else LONG_BODY_TURNS
+        turns = SHORT_BODY_TURNS if body_tiles <= SHORT_BODY_TILES else LONG_BODY_TURNS
+        turns = ONE_STEP_BODY_TURNS if count == 0 else turns
         loop.warm_up, loop.standing_in = DEPTH_TURNS if within_tile else turns
         loop.walked = min(loop.trips, loop.warm_up + loop.standing_in + 1) if fast_forward else loop.trips
         loop.turn = 0
@@ -130,7 +137,7 @@ def _place_first_core(kernel: Record, mapping: Record, loops: np.ndarray, loop_c
         index = loop.trips - 1 if loop.turn == loop.walked - 1 else loop.turn
         if loop.walked < loop.trips and loop.warm_up <= loop.turn < loop.walked - 1:
             rest = loop.trips - loop.warm_up - 1
-            tile.repeat *= (rest + loop.turn - loop.warm_up) >> (loop.standing_in - 1)
+            tile.repeat *= ceil_div(rest - (loop.turn - loop.warm_up), loop.standing_in)
         tile.start[loop.axis] = index * mapping.split[loop.axis] * mapping.tile[loop.axis]
         tile.size[loop.axis] = min(mapping.tile[loop.axis], kernel.size[loop.axis] - tile.start[loop.axis])
         for part in range(KEPT_PARTS):

@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler.cuts import CUT, MOST_CUTS
-from compiler.kernel import AXIS_COUNT, PART_COUNT
+from compiler.kernel import AXIS_COUNT, KERNEL, PART_COUNT
 from compiler.mapping import MAPPING
 from compiler.shortlist import SEARCH
 from compiler.walk import LOOP, MOST_WALKED_STEPS, TILE
@@ -13,12 +13,14 @@ from simulator.engine import OUTCOME, SPAN, UNIT, unit_count
 from simulator.program import COMMAND
 
 MOST_COMMANDS_A_TILE = 9
-SHORTLIST_LENGTH = 4
-SHORTLIST_MARGIN = 1.05
+SHORTLIST_LENGTH = 12
+SHORTLIST_MARGIN = 1.04
+SHORTLIST_COMMANDS = 600
 
 
 class Workspace(NamedTuple):
     search: np.ndarray
+    kernel: np.ndarray  # The one being searched.
     cuts: np.ndarray  # For positions, channels and depth.
     shortlist: np.ndarray
     loops: np.ndarray
@@ -37,10 +39,14 @@ def new_workspace(
     margin: float = SHORTLIST_MARGIN,
 ) -> Workspace:
     search = np.zeros(1, SEARCH)
-    search["margin"] = margin
+    search["margin"], search["most_commands"] = (
+        margin,
+        SHORTLIST_COMMANDS * cores * shortlist_length // SHORTLIST_LENGTH,
+    )
     commands = steps * cores * MOST_COMMANDS_A_TILE
     return Workspace(
         search=search,
+        kernel=np.zeros(1, KERNEL),
         cuts=np.zeros((3, MOST_CUTS), CUT),
         shortlist=np.zeros(shortlist_length + 1, MAPPING),
         loops=np.zeros(AXIS_COUNT, LOOP),

@@ -60,10 +60,15 @@ class Hardware:
 
     overlap_weight_load: bool = _switch("the array takes in its next stationary block while it computes")
     overlap_drain: bool = _switch("the array starts its next block while the last one drains")
+    weight_rows_per_cycle: float = _number(
+        1.0, "rows of a stationary block that shift in, or out, in a cycle", 1e-3, 1e6
+    )
+    accumulator_kib: int = _number(0, "most of the scratchpad that may hold 32-bit sums; 0 for any", 0, 1 << 30)
     array_efficiency: float = _number(1.0, "share of cycles in which the array can be fed", 1e-3, 1)
     vector_efficiency: float = _number(1.0, "share of the vector lanes' peak that kernels sustain", 1e-3, 1)
     special_op_cycles: float = _number(2.0, "lane cycles of a division, root, exponential or the like", 1e-3, 1e4)
     launch_ns: float = _number(200.0, "time to start a kernel", 0, 1e9)
+    start_ns: float = _number(0.0, "time to start a whole model, paid once in its first layer", 0, 1e12)
     dram_type: str = _choice("ddr", "kind of DRAM, for energy and interface area", ("ddr", "hbm"))
     dram_efficiency: float = _number(0.9, "share of peak bandwidth that long runs reach", 1e-3, 1)
     dram_latency_ns: float = _number(100.0, "time from a transfer's last request to its last byte", 0, 1e9)
@@ -82,6 +87,8 @@ class Hardware:
     vector_depthwise: bool = _switch("depthwise layers run on the vector unit where that is faster")
     pack_thin_layers: bool = _switch("filter taps and groups with few channels share the array")
     double_buffer: bool = _switch("the next tile is loaded while this one is computed")
+    reuse_tiles: bool = _switch("input and weight tiles stay in SRAM for the other output tiles that need them")
+    stream_operands: bool = _switch("a product starts on its first tiles, and does not first load whole what fits")
     resident_share: float = _number(0.9, "most of the SRAM that may hold tensors between layers", 0, 1)
 
     mac_pj: float | None = _override("energy of a multiply-accumulate")

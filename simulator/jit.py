@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 from simulator.cache_folder import cache_folder
-from simulator.jit_internals import InnerFunction
+from simulator.jit_internals import EntryCompiler, InnerFunction
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # One element of a NumPy structured array; compiled code reads its fields as attributes.
@@ -25,7 +25,7 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 
 def compiled(function: Function) -> Function:
-    dispatcher = numba.njit(**_OPTIONS)(function)
+    dispatcher = numba.njit(pipeline_class=EntryCompiler, **_OPTIONS)(function)
     folder = code_cache_folder(Path(function.__code__.co_filename).parent)
     if folder is not None:
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)

@@ -8,6 +8,7 @@ Here an inner function is compiled once, to unoptimized IR, and only the entry p
 from types import SimpleNamespace
 from typing import Any
 
+import llvmlite.binding as llvm
 from numba.core import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
@@ -20,7 +21,13 @@ class _LinkOnlyLibrary(JITCodeLibrary):
         return SimpleNamespace(set_env=lambda name, environment: None)  # Only calls from Python need one.
 
     def _optimize_functions(self, module: Any) -> None:
-        pass
+        """Only what shrinks the code before it is copied into its callers."""
+        module.data_layout = self._codegen._data_layout
+        passes = llvm.create_new_module_pass_manager()
+        passes.add_sroa_pass()
+        passes.add_simplify_cfg_pass()
+        passes.add_instruction_combine_pass()
+        passes.run(module, self._codegen._pass_builder())
 
     def _optimize_final_module(self) -> None:
         pass
@@ -37,6 +44,20 @@ class _LinkOnlyCompiler(Compiler):
     def __init__(self, *arguments: Any) -> None:
         super().__init__(*arguments)
         self.state.library = _LinkOnlyLibrary(self.state.targetctx.codegen(), "inner")
+
+
+class _EntryLibrary(JITCodeLibrary):
+    def _optimize_final_module(self) -> None:
+        """The loops here are short and branchy: vectorizing and unrolling them takes long and gains nothing."""
+        builder = self._codegen._pass_builder(opt=2, loop_vectorize=False, slp_vectorize=False)
+        builder.getModulePassManager().run(self._final_module, builder)
+
+
+class EntryCompiler(Compiler):
+    def __init__(self, *arguments: Any) -> None:
+        super().__init__(*arguments)
+        self.state.library = _EntryLibrary(self.state.targetctx.codegen(), "entry")
+        self.state.library.enable_object_caching()
 
 
 class InnerFunction(CPUDispatcher):

@@ -15,8 +15,11 @@ MACHINE = np.dtype(
         ("dataflow", "i8"),  # An index into DATAFLOWS.
         ("sram_bytes", "i8"),
         ("resident_limit_bytes", "i8"),
+        ("accumulator_bytes", "i8"),
+        ("staging_share", "f8"),  # Of a kernel's SRAM, for operands that are loaded whole before it starts.
         ("buffer_depth", "i8"),  # 2 with double buffering, else 1.
         ("array_slowdown", "f8"),
+        ("cycles_a_shifted_row", "f8"),
         ("simple_op_cycles", "f8"),
         ("special_op_cycles", "f8"),
         ("launch_cycles", "f8"),
@@ -28,6 +31,7 @@ MACHINE = np.dtype(
         ("host_latency_cycles", "f8"),
         ("overlap_weight_load", "?"),
         ("overlap_drain", "?"),
+        ("reuses_tiles", "?"),
     ],
     align=True,
 )
@@ -46,6 +50,10 @@ def machine_of(hardware: Hardware) -> Record:
         "dataflow": DATAFLOWS.index(hardware.dataflow),
         "sram_bytes": sram_bytes,
         "resident_limit_bytes": int(sram_bytes * hardware.resident_share),
+        "accumulator_bytes": hardware.accumulator_kib * 1024 or sram_bytes,
+        "staging_share": 0 if hardware.stream_operands else hardware.resident_share,
+        "reuses_tiles": hardware.reuse_tiles,
+        "cycles_a_shifted_row": 1 / hardware.weight_rows_per_cycle,
         "buffer_depth": 2 if hardware.double_buffer else 1,
         "array_slowdown": 1 / hardware.array_efficiency,
         "simple_op_cycles": 1 / hardware.vector_efficiency,

@@ -35,35 +35,38 @@ def block_sizes(machine: Record) -> tuple[int, int, int]:
 def array_cycles(machine: Record, products: int, m: int, k: int, n: int, side_by_side: bool) -> float:
     """How long the arrays are busy. With `side_by_side`, small products share a fold along its diagonal."""
     along_rows, along_cols, stream = lay_out(machine, m, k, n)
-    if side_by_side and along_rows <= machine.rows and along_cols <= machine.cols:
-        folds = ceil_div(products, min(machine.rows // along_rows, machine.cols // along_cols))
+    if side_by_side and products > 1 and along_rows <= machine.rows and along_cols <= machine.cols:
+        together = min(machine.rows // along_rows, machine.cols // along_cols, products)
+        folds, rows_used = ceil_div(products, together), float(together * along_rows)
     else:
-        folds = products * ceil_div(along_rows, machine.rows) * ceil_div(along_cols, machine.cols)
-    cycles = folds * _fold_cycles(machine, stream)
+        row_folds = ceil_div(along_rows, machine.rows)
+        folds, rows_used = products * row_folds * ceil_div(along_cols, machine.cols), along_rows / row_folds
+    fold_cycles = _fold_cycles(machine, rows_used, stream)
+    cycles = folds * fold_cycles
     if machine.arrays > 1:  # They take different folds, or the same fold and a part of the stream each.
-        by_fold = ceil_div(folds, machine.arrays) * _fold_cycles(machine, stream)
-        cycles = min(by_fold, folds * _fold_cycles(machine, ceil_div(stream, machine.arrays)))
+        by_stream = folds * _fold_cycles(machine, rows_used, ceil_div(stream, machine.arrays))
+        cycles = min(ceil_div(folds, machine.arrays) * fold_cycles, by_stream)
     return cycles * machine.array_slowdown
 
 
 @inlined
 def array_latency_cycles(machine: Record) -> float:
     """From the arrays being free to the result being whole: the load and the drain that other work overlaps."""
-    load = _load_cycles(machine) if machine.overlap_weight_load else 0
-    return float(load + (_drain_cycles(machine) if machine.overlap_drain else 0))
+    load = _load_cycles(machine) if machine.overlap_weight_load else 0.0
+    return load + (_drain_cycles(machine) if machine.overlap_drain else 0)
 
 
 @inlined
-def _fold_cycles(machine: Record, stream: int) -> float:
-    cycles = stream if machine.overlap_drain else stream + _drain_cycles(machine)
+def _fold_cycles(machine: Record, rows_used: float, stream: int) -> float:
+    cycles = float(stream if machine.overlap_drain else stream + _drain_cycles(machine))
     if not machine.overlap_weight_load:
         cycles += _load_cycles(machine)
-    return float(max(cycles, machine.rows))  # A stationary block shifts in, or out, one row a cycle.
+    return max(cycles, rows_used * machine.cycles_a_shifted_row)  # A stationary block must shift in, or out.
 
 
 @inlined
-def _load_cycles(machine: Record) -> int:
-    return 0 if machine.dataflow == OUTPUT_STATIONARY else machine.rows
+def _load_cycles(machine: Record) -> float:
+    return 0.0 if machine.dataflow == OUTPUT_STATIONARY else machine.rows * machine.cycles_a_shifted_row
 
 
 @inlined

@@ -1,7 +1,18 @@
-# Gemmini's default configuration.
+# Gemmini's default configuration with its automatic tiling. At this clock a cycle is a nanosecond.
 array_size: 16
 vector_lanes: 16
-sram_kib: 160  # 128 of scratchpad and 32 of accumulator
+sram_kib: 160  # 128 of scratchpad and 32 of accumulator.
+accumulator_kib: 32
 dram_gb_s: 8
 clock_mhz: 1000
 dtype: int8
+
+# These two follow the measurements best: each output tile loads its own operands, and weights load between folds.
+reuse_tiles: false
+overlap_weight_load: false
+
+launch_ns: 100  # fitted
+dram_latency_ns: 40  # fitted
+dram_efficiency: 0.54  # fitted
+array_efficiency: 0.88  # fitted
+weight_rows_per_cycle: 0.6  # fitted

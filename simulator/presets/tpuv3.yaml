@@ -1,9 +1,18 @@
-# One core of a Google TPUv3.
+# One core of a Google TPUv3, running XLA's code at 4 bytes an element.
 array_size: 128
 arrays_per_core: 2
-vector_lanes: 1024  # 128 lanes of 256 bits, at 32 bits an element
+vector_lanes: 128
 sram_kib: 16384
 dram_gb_s: 481.28
 dram_type: hbm
 clock_mhz: 940
 dtype: float32
+
+# Its compiler gives each filter tap folds of its own, however few the channels.
+pack_thin_layers: false
+
+start_ns: 320  # fitted
+dram_efficiency: 0.75  # fitted
+array_efficiency: 0.9  # fitted
+vector_efficiency: 0.9  # fitted
+special_op_cycles: 0.75  # fitted

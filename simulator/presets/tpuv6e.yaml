@@ -1,9 +1,18 @@
-# One Google TPU v6e.
+# One Google TPU v6e, running XLA's code at 16 bits.
 array_size: 256
 arrays_per_core: 2
-vector_lanes: 1024
 sram_kib: 131072
 dram_gb_s: 1638
 dram_type: hbm
-clock_mhz: 3502  # gives the published 918 TFLOP/s
+clock_mhz: 3502  # Not the chip's own clock: the one at which these arrays give its published 918 TFLOP/s.
 dtype: float16
+
+# Its compiler stores the scores of attention written as separate ops, and loads whole the operands that fit.
+fuse_attention: false
+stream_operands: false
+
+start_ns: 1250  # fitted
+array_efficiency: 0.85  # fitted
+weight_rows_per_cycle: 2  # fitted
+vector_lanes: 3000  # fitted
+resident_share: 0.52  # fitted

@@ -1,0 +1,148 @@
+"""Fits the constants that a preset marks `# fitted`, and cross-validates the fit beside a fitted roofline.
+
+Without --write it only reports. The TPU measurements are shipped; name Gemmini's with --gemmini.
+"""
+
+import argparse
+import re
+from collections.abc import Callable, Sequence
+from pathlib import Path
+
+import numpy as np
+from scipy.optimize import minimize
+
+from compiler.workload import Role
+from dse.validation.comparison import Comparison, by_kind, compare, mean_error
+from dse.validation.measurement_file import Measurement, read_measurements, shipped_sets
+from simulator import hardware as hardware_module
+from simulator.hardware import DTYPE_BYTES, KEYS, Hardware
+
+PRESETS = Path(hardware_module.__file__).parent / "presets"
+FITTED_LINE = re.compile(r"^(\w+): \S+  # fitted$", re.MULTILINE)
+FOLDS = 5
+# A hand-written paged kernel ran these, so they say little of the chip's compiler. They are only reported.
+NOT_FITTED = ("attention_cached",)
+# Every fit starts here and not at the preset's values, which have seen the rows that a fold holds out.
+NEUTRAL = {
+    "start_ns": 1000,
+    "launch_ns": 200,
+    "dram_latency_ns": 100,
+    "dram_efficiency": 0.8,
+    "array_efficiency": 0.9,
+    "vector_efficiency": 0.9,
+    "special_op_cycles": 1,
+    "weight_rows_per_cycle": 1,
+    "vector_lanes": 2048,
+    "resident_share": 0.5,
+}
+
+Predictor = Callable[[Sequence[Measurement]], list[Comparison]]
+
+
+def fit(
+    start: Sequence[float], predictor_of: Callable[[np.ndarray], Predictor], rows: Sequence[Measurement]
+) -> np.ndarray:
+    """Least mean absolute error, with a kind weighted by the root of its rows so that the largest does not rule."""
+    rows = [row for row in rows if row.kind not in NOT_FITTED]
+
+    def loss(logs: np.ndarray) -> float:
+        return sum(mean_error(kind) * len(kind) ** 0.5 for kind in by_kind(predictor_of(np.exp(logs))(rows)).values())
+
+    logs = np.log(start)
+    for step in (0.5, -0.25, 0.1):  # The error has kinks and steps, so the simplex is restarted.
+        simplex = np.vstack([logs, logs + step * np.eye(len(logs))])
+        logs = minimize(loss, logs, method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 70}).x
+    return np.exp(logs)
+
+
+def cross_validate(
+    start: Sequence[float], predictor_of: Callable[[np.ndarray], Predictor], rows: list[Measurement]
+) -> list[Comparison]:
+    """Each row, predicted by a fit that did not see it."""
+    folds = np.random.default_rng(0).permutation(len(rows)) % FOLDS
+    held_out = []
+    for fold in range(FOLDS):
+        values = fit(start, predictor_of, [row for row, own in zip(rows, folds, strict=True) if own != fold])
+        held_out += predictor_of(values)([row for row, own in zip(rows, folds, strict=True) if own == fold])
+    return held_out
+
+
+def constants(keys: list[str], values: np.ndarray) -> dict[str, float]:
+    clipped = (min(max(value, KEYS[key].low), KEYS[key].high) for key, value in zip(keys, values, strict=True))
+    return {key: KEYS[key].type(float(f"{value:.3g}")) for key, value in zip(keys, clipped, strict=True)}
+
+
+def roofline(hardware: Hardware, values: np.ndarray) -> Predictor:
+    """A launch, then the slower of all MACs and all inputs, weights and outputs, each at a fitted efficiency."""
+    launch_ns, compute_share, bandwidth_share = values
+
+    def predict(row: Measurement) -> Comparison:
+        moved = sum(b.elements for b in row.workload.buffers if b.is_output or b.role is not Role.ACTIVATION)
+        compute_s = row.workload.macs / (hardware.peak_macs_per_cycle * hardware.clock_mhz * 1e6 * compute_share)
+        memory_s = moved * DTYPE_BYTES[hardware.dtype] / (hardware.dram_gb_s * 1e9 * bandwidth_share)
+        return Comparison(row, launch_ns * 1e-9 + max(compute_s, memory_s))
+
+    return lambda rows: [predict(row) for row in rows]
+
+
+def report_preset(name: str, rows: list[Measurement], write: bool, validate: bool) -> list[Comparison]:
+    path, hardware = PRESETS / f"{name}.yaml", Hardware.load(name)
+    keys = FITTED_LINE.findall(path.read_text())
+    start = [NEUTRAL[key] for key in keys]
+
+    def simulator(values: np.ndarray) -> Predictor:
+        return lambda some: compare(some, hardware.replace(**constants(keys, values)))
+
+    if write:
+        fitted = constants(keys, fit(start, simulator, rows))
+        path.write_text(FITTED_LINE.sub(lambda line: f"{line[1]}: {fitted[line[1]]:g}  # fitted", path.read_text()))
+        hardware = hardware.replace(**fitted)
+    columns = {"preset": compare(rows, hardware)}
+    if validate:
+        columns["cross-validated"] = cross_validate(start, simulator, rows)
+        columns["roofline, cross-validated"] = cross_validate((1000, 0.7, 0.7), lambda v: roofline(hardware, v), rows)
+    print(f"\n{name}: {', '.join(f'{key} {getattr(hardware, key):g}' for key in keys)}")
+    print(f"| kind | rows | {' | '.join(columns)} |")
+    for kind in ("all", *by_kind(columns["preset"])):
+        picked = [[each for each in column if kind in ("all", each.measurement.kind)] for column in columns.values()]
+        print(
+            f"| {kind} | {len(picked[0])} | {' | '.join(f'{mean_error(column):.1%}' for column in picked)} |",
+            flush=True,
+        )
+    return columns["preset"]
+
+
+def plot(sets: dict[str, list[Comparison]], path: Path) -> None:
+    from matplotlib.figure import Figure
+
+    figure = Figure(figsize=(3.8 * len(sets), 3.9), layout="constrained")
+    for axes, (name, comparisons) in zip(figure.subplots(1, len(sets)), sets.items(), strict=True):
+        times_us = [each.measurement.latency_s * 1e6 for each in comparisons]
+        line = np.array([min(times_us) / 2, max(times_us) * 2])
+        axes.fill_between(line, line * 0.8, line * 1.2, color="0.88", label="±20%")
+        for kind, rows in by_kind(comparisons).items():
+            points = [(each.measurement.latency_s * 1e6, each.predicted_s * 1e6) for each in rows]
+            axes.loglog(*zip(*points, strict=True), "o", markersize=3.5, label=kind)
+        axes.set(title=name, xlabel="measured (µs)", ylabel="predicted (µs)", xlim=line, ylim=line)
+        axes.legend(fontsize=8, frameon=False)
+    figure.savefig(path, dpi=100)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--gemmini", type=Path, metavar="FILE", help="Gemmini's measurements")
+    parser.add_argument("--write", action="store_true", help="fit, and write the constants into the presets")
+    parser.add_argument("--quick", action="store_true", help="leave out the cross-validation")
+    parser.add_argument("--plot", type=Path, metavar="FILE", help="draw predicted against measured")
+    arguments = parser.parse_args()
+    files = shipped_sets() | ({"gemmini": arguments.gemmini} if arguments.gemmini else {})
+    sets = {
+        name: report_preset(name, read_measurements(path), arguments.write, not arguments.quick)
+        for name, path in files.items()
+    }
+    if arguments.plot:
+        plot(sets, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
