@@ -22,18 +22,19 @@ FITTED_LINE = re.compile(r"^(\w+): \S+  # fitted$", re.MULTILINE)
 FOLDS = 5
 # A hand-written paged kernel ran these, so they say little of the chip's compiler. They are only reported.
 NOT_FITTED = ("attention_cached",)
-# Every fit starts here and not at the preset's values, which have seen the rows that a fold holds out.
-NEUTRAL = {
-    "start_ns": 1000,
-    "launch_ns": 200,
-    "dram_latency_ns": 100,
-    "dram_efficiency": 0.8,
-    "array_efficiency": 0.9,
-    "vector_efficiency": 0.9,
-    "special_op_cycles": 1,
-    "weight_rows_per_cycle": 1,
-    "vector_lanes": 2048,
-    "resident_share": 0.5,
+# For each constant, where every fit starts, and the least and the most that a real chip could have. A fit does not
+# start from the preset, whose values have seen the rows that a fold holds out.
+PLAUSIBLE = {
+    "start_ns": (1000, 0, 10_000),
+    "launch_ns": (200, 0, 10_000),
+    "dram_latency_ns": (100, 10, 1000),
+    "dram_efficiency": (0.7, 0.3, 0.92),
+    "array_efficiency": (0.9, 0.5, 1),
+    "vector_efficiency": (0.9, 0.1, 1),
+    "special_op_cycles": (1, 0.5, 16),
+    "weight_rows_per_cycle": (1, 0.25, 4),
+    "vector_lanes": (2048, 128, 4096),
+    "resident_share": (0.5, 0.1, 0.95),
 }
 
 Predictor = Callable[[Sequence[Measurement]], list[Comparison]]
@@ -49,7 +50,7 @@ def fit(
         return sum(mean_error(kind) * len(kind) ** 0.5 for kind in by_kind(predictor_of(np.exp(logs))(rows)).values())
 
     logs = np.log(start)
-    for step in (0.5, -0.25, 0.1):  # The error has kinks and steps, so the simplex is restarted.
+    for step in (-0.3, 0.5, -0.1):  # The error has kinks and steps, so the simplex is restarted.
         simplex = np.vstack([logs, logs + step * np.eye(len(logs))])
         logs = minimize(loss, logs, method="Nelder-Mead", options={"initial_simplex": simplex, "maxfev": 70}).x
     return np.exp(logs)
@@ -68,7 +69,7 @@ def cross_validate(
 
 
 def constants(keys: list[str], values: np.ndarray) -> dict[str, float]:
-    clipped = (min(max(value, KEYS[key].low), KEYS[key].high) for key, value in zip(keys, values, strict=True))
+    clipped = (np.clip(value, *PLAUSIBLE[key][1:]) for key, value in zip(keys, values, strict=True))
     return {key: KEYS[key].type(float(f"{value:.3g}")) for key, value in zip(keys, clipped, strict=True)}
 
 
@@ -88,7 +89,7 @@ def roofline(hardware: Hardware, values: np.ndarray) -> Predictor:
 def report_preset(name: str, rows: list[Measurement], write: bool, validate: bool) -> list[Comparison]:
     path, hardware = PRESETS / f"{name}.yaml", Hardware.load(name)
     keys = FITTED_LINE.findall(path.read_text())
-    start = [NEUTRAL[key] for key in keys]
+    start = [PLAUSIBLE[key][0] for key in keys]
 
     def simulator(values: np.ndarray) -> Predictor:
         return lambda some: compare(some, hardware.replace(**constants(keys, values)))

@@ -97,4 +97,5 @@ def _why_infeasible(prepared: Prepared, hardware: Hardware) -> str:
         middle = (too_small + enough) // 2
         too_small, enough = (middle, enough) if attempt(middle).plan_number == NONE else (too_small, middle)
     fullest = prepared.layers[int(attempt(enough).mappings["footprint_bytes"].argmax())]
-    return f"the smallest tile of {fullest.name} does not fit in {hardware.sram_kib} KiB of SRAM; sram_kib must be at least {enough}"
+    cause = f"the smallest tile of {fullest.name} does not fit in {hardware.sram_kib} KiB of SRAM"
+    return f"{cause}; sram_kib must be at least {enough}"

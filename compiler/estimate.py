@@ -33,7 +33,7 @@ def nest_cycles(
     keeps_outer: bool,
     keeps_inner: bool,
 ) -> float:
-    """For two loops of output tiles in each group. The loads are those of a step, of the operand that each loop changes.
+    """For two loops of output tiles in each group. Each load is a step's, of the operand that its loop changes.
 
     A kept operand is loaded only in the first turn of the other loop.
     """

@@ -82,7 +82,8 @@ def _check_sizes(workload: Workload) -> None:
     for op in workload.ops:
         if (elements := max((view.elements for view in (*op.inputs, *op.outputs)), default=0)) > MOST_TENSOR_ELEMENTS:
             raise InputError(
-                f"{op.label} has a tensor of {elements:.3g} elements and the limit is {MOST_TENSOR_ELEMENTS:.3g}; use a smaller input"
+                f"{op.label} has a tensor of {elements:.3g} elements and the limit is {MOST_TENSOR_ELEMENTS:.3g}; "
+                "use a smaller input"
             )
 
 

@@ -63,9 +63,7 @@ def _print_set(name: str, comparisons: "list[Comparison]", every_row: bool) -> N
         times = (quantity("latency_s", value) for value in (each.measurement.latency_s, each.predicted_s))
         return each.measurement.shape_text, *times, f"{each.error:+.1%}"
 
-    print(
-        f"{printable(name)}: mean absolute error of latency {mean_error(comparisons):.1%} over {len(comparisons)} rows\n"
-    )
+    print(f"{printable(name)}: latency errs by {mean_error(comparisons):.1%}, the mean of {len(comparisons)} rows\n")
     if every_row:
         print_table(
             ("kind", "shape", "measured", "predicted", "error"), ((c.measurement.kind, *cells(c)) for c in comparisons)
