@@ -1,0 +1,11 @@
+# How fast can two detectors run if neither may draw more than 2 W?
+name: detection_power
+models:
+  - {model: yolov5s, input: 1x3x640x640}
+  - ssdlite320_mobilenet_v3_large
+hardware: edge
+space: camera
+minimize: latency_s
+limits: {yolov5s.power_w: 2 W, ssdlite320_mobilenet_v3_large.power_w: 2 W}
+trials: 200
+seed: 0
