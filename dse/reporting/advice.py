@@ -1,6 +1,7 @@
 """The recommendation and its reasons, as sentences made from the data."""
 
 from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
 
 from dse.cli.units import quantity
 from dse.reporting.causes import suite_time_by_cause, time_by_cause
@@ -95,17 +96,21 @@ def _gives_up(subject: Subject, own_bests: Sequence[Specialist]) -> Iterator[str
     if study.best is None:
         return
     if len(experiment.minimize) > 1:
-        for metric in experiment.minimize:
-            end = min(study.front, key=lambda trial: study.value(trial, metric))
-            if study.value(end, metric) < study.value(best, metric):
-                yield f"Trial {end} has {against(study, end, best, [metric, *experiment.minimize])}."
+        ends = {min(study.front, key=partial(study.value, metric=metric)): metric for metric in experiment.minimize}
+        others = [
+            f"trial {end} has {against(study, end, best, [metric, *experiment.minimize])}"
+            for end, metric in ends.items()
+            if study.value(end, metric) < study.value(best, metric)
+        ]
+        if others:
+            yield f"At the front's {'ends' if len(others) > 1 else 'other end'}, {'; '.join(others)}."
     elif experiment.limits:
         (metric,) = experiment.minimize
         complete = (trial.number for trial in study.records if trial.outcome.meets({}))
         free = min(complete, key=lambda trial: (study.value(trial, metric), study.value(trial, AREA)))
         if change(study.value(free, metric), study.value(best, metric)) < -NEGLIGIBLE:
             broken = broken_limits(study.records[free].outcome, experiment)
-            yield f"Beyond the limits, trial {free} has {against(study, free, best, [metric, *broken])}."
+            yield f"The best trial beyond the limits, {free}, has {against(study, free, best, [metric, *broken])}."
     worst = max(own_bests, key=lambda own: own.cost_of_sharing, default=None)
     if worst and worst.cost_of_sharing > NEGLIGIBLE and worst.metric not in experiment.minimize:
         cost = f"{more_or_less(worst.cost_of_sharing)} {METRIC_NAMES[bare(worst.metric)]}"

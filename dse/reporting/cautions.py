@@ -94,8 +94,8 @@ def _close_rivals(subject: Subject, known_error: float) -> Iterator[Caution]:
         names = listed(metric_name(metric, study.experiment) for metric in objectives)
         text = (
             f"{counted(len(rivals), 'other feasible design')} {'is' if len(rivals) == 1 else 'are'} within "
-            f"{percent(known_error)} in {names}, the simulator's mean error in latency against measured chips, "
-            "so their order on silicon may differ."
+            f"{percent(known_error)} of it in {names}. That is the simulator's mean error in latency against "
+            "measured chips, so their order on silicon may differ."
         )
         second = merits(study.experiment)[0] if objectives == (AREA,) else AREA
         pick = min(rivals, key=lambda trial: study.value(trial, second))

@@ -121,7 +121,7 @@ def _tracks_of(commands: np.ndarray) -> np.ndarray:
 
 def _commands(layer: LayerProgram, name: str, start: int, end: int) -> Iterator[Span]:
     commands = layer.program.commands
-    # The reported time may come from a fast-forwarded walk, which can be a fraction of a percent shorter.
+    # The reported time may come from a fast-forwarded walk, which can be slightly shorter.
     scale = min((end - start) / max(layer.outcome["cycles"], 1), 1)
     columns = (commands[column].tolist() for column in ("opcode", "part", "size_bytes", "busy_cycles"))
     for track, began, opcode, part, size_bytes, busy_cycles in zip(

@@ -20,7 +20,7 @@ CAUSE_NAMES = {
     "latency": "starts and round trips",
     "host": "the host",
 }
-_COMBINED = {"mean": "mean", "geomean": "geometric mean", "worst": "worst"}
+_COMBINED = {"mean": "mean", "geomean": "geomean", "worst": "worst"}
 _UNITS = {"_gb_s": "GB/s", "_mhz": "MHz", "_ns": "ns"}
 _ALWAYS_DESCRIBED = ("array_size", "array_rows", "array_cols", "arrays_per_core", "cores", "sram_kib", "dram_gb_s")
 
@@ -98,6 +98,11 @@ def percent(share: float) -> str:
 
 def signed_percent(share: float) -> str:
     return "0.0%" if abs(share) < 0.0005 else f"{share:+,.1%}".replace("-", "−")
+
+
+def gain_text(share_per_mm2: float) -> str:
+    size = 100 * share_per_mm2
+    return (f"{size:,.0f}%" if abs(size) >= 99.5 else f"{size:.2g}%" if abs(size) >= 0.001 else "0%").replace("-", "−")
 
 
 def more_or_less(share: float) -> str:

@@ -66,7 +66,6 @@ def _content(study: Study) -> dict[str, Any]:
         "figures": [] if chosen is None else _key_figures(study, chosen),
         "cautions": cautions,
         "designs": None if chosen is None else search_charts.designs_data(study, chosen),
-        "objectives": [wording.metric_name(metric, experiment) for metric in experiment.minimize],
         "progress": [search_charts.progress_chart(study, metric) for metric in experiment.minimize if study.ranking],
         "design": design,
         "troubles": tables.troubles_table(study),
@@ -122,7 +121,10 @@ def _design(subject: Subject, steps: Sequence[Step]) -> dict[str, Any]:
         "models": models,
         "merit": wording.metric_name(merit, experiment),
         "steps": tables.steps_table(subject, steps),
-        "gains": design_charts.steps_chart(subject, steps, merit),
+        "gains": {
+            "Adding area": design_charts.gains_chart(subject, steps, merit, 1),
+            "Removing area": design_charts.gains_chart(subject, steps, merit, -1),
+        },
         "specialists": tables.specialists_table(subject.study, own_bests) if own_bests else None,
     }
 

@@ -12,10 +12,10 @@ from dse.reporting.page import figures
 from dse.reporting.page.figures import LABELS, Figure, Scale, axis, figure, hover, rounded, rows_axis
 from dse.reporting.steps import Step
 from dse.reporting.subject import AREA, Subject
-from dse.reporting.wording import metric_name, percent, setting, signed_percent
+from dse.reporting.wording import gain_text, metric_name, percent, setting, signed_percent
 from simulator.report import BOUNDS, Report
 
-_ROW_PX, _FRAME_PX = 28, 90
+_ROW_PX, _FRAME_PX = 26, 96
 
 
 def causes_chart(reports: Mapping[str, Report]) -> Figure:
@@ -52,6 +52,9 @@ def _shares_chart(rows: Sequence[tuple[str, str, Mapping[str, float]]], colours:
         traces,
         _FRAME_PX + _ROW_PX * len(rows),
         barmode="stack",
+        # Above the names too, as the bars alone may be too narrow for it.
+        legend={"xref": "container", "yref": "container", "y": 1, "yanchor": "top"},
+        margin={"t": 4},
         uniformtext={"mode": "hide", "minsize": 11},
         xaxis=axis(title, tickformat=".0%", range=[0, 1], showgrid=False),
         yaxis=rows_axis([name for name, *_ in rows]),
@@ -121,25 +124,40 @@ def roofline_chart(report: Report, layers: dict[str, list[Any]], most_points: in
         where = {"x": [whole], "y": [rounded(report.macs / report.latency_s / 1e9)]}
         marker = {"color": figures.RED, "symbol": "star", "size": 16, "line": {"color": "white", "width": 1}}
         traces.append({"type": "scatter", "mode": "markers", "name": "model", "marker": marker, **where, **texts})
-    return figure(traces, 330, xaxis=axis("MACs per byte of DRAM traffic", True), yaxis=axis("GMAC/s", True))
+    slowest_gmacs = min([left * hardware.dram_gb_s, *(macs[layer] / times_s[layer] / 1e9 for layer in shown)])
+    x_axis = axis("MACs per byte of DRAM traffic", math.log10(right / left))
+    return figure(traces, 330, xaxis=x_axis, yaxis=axis("GMAC/s", math.log10(peak_gmacs / slowest_gmacs)))
 
 
-def steps_chart(subject: Subject, steps: Sequence[Step], metric: str) -> Figure | None:
-    """None if no step changes the area."""
-    priced = [(step, gain) for step in steps if (gain := step.gain_per_mm2(metric)) is not None]
+def gains_chart(subject: Subject, steps: Sequence[Step], metric: str, sign: int) -> Figure | None:
+    """The steps that add area or, with a `sign` of -1, remove it; the most attractive first. None if there is none."""
+    priced = [
+        (step, gain) for step in steps if step.added_mm2 * sign > 0 and (gain := step.gain_per_mm2(metric)) is not None
+    ]
     if not priced:
         return None
-    priced.sort(key=lambda item: (item[0].added_mm2 < 0, -item[1]))
-    name, traces = metric_name(metric, subject.experiment), []
-    for label, sign, colour in (("gained by adding", 1, figures.BLUE), ("lost by removing", -1, figures.ORANGE)):
-        if rows := [row for row, (step, _) in enumerate(priced) if step.added_mm2 * sign > 0]:
-            texts = hover(
-                [f"{signed_percent(step.change(metric))} {name}", f"{step.added_mm2:+,.2f} mm²"]
-                for step, _ in (priced[row] for row in rows)
-            )
-            bars = {"type": "bar", "orientation": "h", "x": [rounded(100 * priced[row][1]) for row in rows], "y": rows}
-            labels = {"texttemplate": "%{x:.3~r}%", "textposition": "auto", "textangle": 0}
-            traces.append({**bars, **labels, **texts, "name": label, "marker": {"color": colour}})
-    names = [f"{step.key} {setting(step.key, step.value)}" for step, _ in priced]
-    x_axis = axis(f"% of {name} per mm²", zeroline=True)
-    return figure(traces, _FRAME_PX + _ROW_PX * len(priced), barmode="overlay", xaxis=x_axis, yaxis=rows_axis(names))
+    priced.sort(key=lambda item: -sign * item[1])
+    name = metric_name(metric, subject.experiment)
+    texts = hover(
+        [f"{signed_percent(step.change(metric))} {name}", f"{step.added_mm2:+,.2f} mm²"] for step, _ in priced
+    )
+    bars = {
+        "type": "bar",
+        "orientation": "h",
+        "x": [rounded(100 * gain) for _, gain in priced],
+        "y": [*range(len(priced))],
+    }
+    labels = {
+        "text": [gain_text(gain) for _, gain in priced],
+        "textposition": "auto",
+        "textangle": 0,
+        "cliponaxis": False,
+    }
+    return figure(
+        [{**bars, **labels, **texts, "marker": {"color": figures.BLUE if sign > 0 else figures.ORANGE}}],
+        _FRAME_PX - _ROW_PX + _ROW_PX * len(priced),
+        showlegend=False,
+        margin={"t": 6},
+        xaxis=axis(f"% {'saved' if sign > 0 else 'lost'} per mm²", zeroline=True),
+        yaxis=rows_axis([f"{step.key} {setting(step.key, step.value)}" for step, _ in priced]),
+    )

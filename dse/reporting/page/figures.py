@@ -18,7 +18,7 @@ GREY, INK = "#b4bac2", "#1c2530"
 UNIT_COLOURS = {"array": BLUE, "vector": GREEN, "sram": SKY, "dram": ORANGE, "static": GREY}
 CAUSE_COLOURS = {"array": BLUE, "vector": GREEN, "dram": ORANGE, "latency": GREY, "host": PINK}
 LABELS = {"sram": "SRAM", "dram": "DRAM", "latency": "starts"}
-LONGEST_LABEL = 22
+LONGEST_LABEL = 24
 _SYMBOLS = {"_s": "s", "_j": "J", "_w": "W"}
 _PREFIXES = ("", "m", "µ", "n")
 _LOG_FROM_RATIO = 8
@@ -29,22 +29,23 @@ class Scale(NamedTuple):
 
     factor: float
     unit: str
-    is_log: bool
+    decades: float  # That the values span, if the scale is logarithmic; else 0.
 
     @staticmethod
     def of(metric: str, values: Iterable[float]) -> "Scale":
         known = sorted(value for value in values if math.isfinite(value)) or [1.0]
-        is_log = known[0] > 0 and known[-1] > _LOG_FROM_RATIO * known[0]
+        decades = math.log10(known[-1] / known[0]) if 0 < _LOG_FROM_RATIO * known[0] < known[-1] else 0
         if bare(metric) == "area_mm2":
-            return Scale(1, "mm²", is_log)
-        thousandths = min(max(math.ceil(-math.log10(known[len(known) // 2] or 1) / 3), 0), 3)
-        return Scale(1000**thousandths, _PREFIXES[thousandths] + _SYMBOLS[metric[-2:]], is_log)
+            return Scale(1, "mm²", decades)
+        typical = math.sqrt(known[len(known) // 2] * known[-1]) or 1
+        thousandths = min(max(math.ceil(-math.log10(typical) / 3), 0), 3)
+        return Scale(1000**thousandths, _PREFIXES[thousandths] + _SYMBOLS[metric[-2:]], decades)
 
     def __call__(self, values: Iterable[float]) -> list[float | None]:
         return [rounded(value * self.factor) for value in values]
 
     def axis(self, name: str) -> dict[str, Any]:
-        return axis(f"{name} ({self.unit})", self.is_log)
+        return axis(f"{name} ({self.unit})", self.decades)
 
     def metric_axis(self, metric: str, experiment: Experiment) -> dict[str, Any]:
         return self.axis(metric_name(metric, experiment))
@@ -54,9 +55,10 @@ def figure(traces: Iterable[dict[str, Any]], height_px: int, **layout: Any) -> F
     return {"data": list(traces), "layout": {"height": height_px, **layout}}
 
 
-def axis(title: str, is_log: bool = False, **more: Any) -> dict[str, Any]:
-    scale = {"type": "log", "minorloglabels": "complete"} if is_log else {"type": "linear"}
-    return {"title": {"text": literal(title)}, **scale, **more}
+def axis(title: str, decades: float = 0, **more: Any) -> dict[str, Any]:
+    """Logarithmic if it is to span `decades`. Plotly's own ticks, one at each digit, would overlap."""
+    log = {"type": "log", "minorloglabels": "complete", "dtick": "D2" if decades < 2.5 else math.ceil(decades / 8)}
+    return {"title": {"text": literal(title)}, **(log if decades else {"type": "linear"}), **more}
 
 
 def rows_axis(names: Sequence[str]) -> dict[str, Any]:

@@ -9,12 +9,9 @@ const AXIS = {
 const TEMPLATE = {
   layout: {
     font: { family: getComputedStyle(document.body).fontFamily, size: 12, color: "#1c2530" },
-    margin: { l: 8, r: 14, t: 10, b: 8 },
+    margin: { l: 64, r: 16, t: 32, b: 52 }, // Room enough spares Plotly a second pass.
     showlegend: true,
-    legend: {
-      orientation: "h", x: 0, xref: "container", y: 1, yref: "container", yanchor: "top",
-      traceorder: "normal", itemsizing: "constant",
-    },
+    legend: { orientation: "h", x: 0, y: 1.01, yanchor: "bottom", traceorder: "normal", itemsizing: "constant" },
     hovermode: "closest",
     hoverlabel: { bgcolor: "white", bordercolor: "#b4bac2", font: { color: "#1c2530" }, align: "left" },
     dragmode: false,
@@ -72,7 +69,7 @@ function limitLine(metric, along, across) {
   if (!metric.limit) return [];
   const { value, text } = metric.limit;
   return [{
-    type: "line", layer: "below", line: { color: "#5a6572", width: 1, dash: "dash" },
+    type: "line", line: { color: "#5a6572", width: 1, dash: "dash" },
     [`${along}0`]: value, [`${along}1`]: value, [`${across}ref`]: "paper", [`${across}0`]: 0, [`${across}1`]: 1,
     label: { text, textposition: "end", textangle: 0, xanchor: "right", yanchor: "top", padding: 4 },
   }];
@@ -82,7 +79,8 @@ function listDesigns(designs, selected) {
   const rows = [...new Set([designs.chosen, ...(selected ?? rowsOf(designs, "front"))])];
   const order = designs.metrics[0].values;
   const others = rows.slice(1).sort((a, b) => order[a] - order[b]);
-  const columns = [{ name: "trial", texts: designs.trials }, ...designs.settings, ...designs.metrics];
+  const plotted = designs.metrics.filter(({ key }) => key === byId("x-metric").value || key === byId("y-metric").value);
+  const columns = [...new Set([{ name: "trial", texts: designs.trials }, ...plotted, ...designs.settings, ...designs.metrics])];
   const table = byId("selection");
   const addRow = (part, tag, texts) => {
     const row = part.insertRow();

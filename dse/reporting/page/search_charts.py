@@ -10,7 +10,7 @@ from dse.reporting.page import figures
 from dse.reporting.page.figures import Figure, Scale, axis, figure, hover, literal, thinned
 from dse.reporting.steps import is_ordered
 from dse.reporting.subject import AREA, Subject, merits, shown_metrics
-from dse.reporting.wording import limit_amount, metric_name, setting
+from dse.reporting.wording import METRIC_NAMES, bare, limit_amount, listed, metric_name, setting
 from dse.study.evaluation import Outcome
 from dse.study.objectives import pareto_front
 from dse.study.results import Study
@@ -69,6 +69,7 @@ def designs_data(study: Study, chosen: int) -> dict[str, Any]:
         "metrics": metrics,
         "x": x,
         "y": y,
+        "frontOf": listed(metric_name(metric, experiment) for metric in dict.fromkeys([y, x, *experiment.minimize])),
         "frontIsLine": len(experiment.minimize) <= 2,
     }
 
@@ -105,8 +106,8 @@ def effect_charts(subject: Subject, effects: Sequence[Effect], metric: str) -> l
     values = [value for value in (*values, *(v for best in bests for v in best.values())) if math.isfinite(value)]
     scale = Scale.of(metric, values)
     low, high = (end(values, default=1) * scale.factor for end in (min, max))
-    span = [math.log10(low / 1.15), math.log10(high * 1.15)] if scale.is_log else [0, high * 1.08 or 1]
-    y_axis = scale.metric_axis(metric, subject.experiment) | {"range": span}
+    span = [math.log10(low / 1.15), math.log10(high * 1.15)] if scale.decades else [0, high * 1.08 or 1]
+    y_axis = scale.axis(METRIC_NAMES[bare(metric)]) | {"range": span}
     return [
         _effect_chart(subject, effect, metric, best, scale, y_axis) for effect, best in zip(effects, bests, strict=True)
     ]
@@ -150,8 +151,8 @@ def _effect_chart(
         ),
     ]
     ticks = values[:: -(-len(values) // MOST_TICKS)]
-    labels = [literal(setting(key, value)).replace(" ", "<br>") for value in ticks]
+    labels = [literal(setting(key, value)).partition("×")[0].replace(" ", "<br>") for value in ticks]
     x_axis = axis(key, tickvals=[place[value] for value in ticks], ticktext=labels, tickangle=0, showgrid=False)
     margin = 0.06 * len(values) if is_ordered(values) else 0.5
     x_axis["range"] = [-margin, len(values) - 1 + margin]
-    return figure(traces, 230, xaxis=x_axis, yaxis=y_axis, showlegend=False)
+    return figure(traces, 240, xaxis=x_axis, yaxis=y_axis, showlegend=False, margin={"t": 10, "b": 68})

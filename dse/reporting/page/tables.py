@@ -1,17 +1,18 @@
 """The page's tables, as text."""
 
 import math
-from collections import Counter
+import re
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dse.cli.units import quantity
+from dse.cli.units import count, quantity
 from dse.reporting.page.figures import LABELS
 from dse.reporting.specialists import Specialist
 from dse.reporting.steps import Step
 from dse.reporting.subject import AREA, Subject, broken_limits, merits
-from dse.reporting.wording import bare, listed, metric_name, percent, setting, signed_percent
-from dse.study.evaluation import State
+from dse.reporting.wording import METRIC_NAMES, bare, gain_text, listed, metric_name, percent, setting, signed_percent
+from dse.study.evaluation import State, Trial
 from dse.study.results import Study
 from simulator.report import Report
 
@@ -42,32 +43,35 @@ def steps_table(subject: Subject, steps: Sequence[Step]) -> Table:
         ]
         return "; ".join(filter(None, remarks))
 
+    def worth(step: Step, gain: float) -> str:
+        return f"{gain_text(abs(gain))} {'lost' if step.change(merit) > 0 else 'saved'}"
+
     rows = [
         [
-            step.key,
-            f"{setting(step.key, step.start)} → {setting(step.key, step.value)}",
+            f"{step.key} {setting(step.key, step.start)} → {setting(step.key, step.value)}",
+            "–" if (gain := step.gain_per_mm2(merit)) is None else worth(step, gain),
             f"{step.added_mm2:+,.2f} mm²".replace("-", "−") if step.added_mm2 else "same",
             *(cell(step, metric) for metric in metrics),
-            "–" if (gain := step.gain_per_mm2(merit)) is None else f"{100 * gain + 0:.3g}%".replace("-", "−"),
             remark(step),
         ]
         for step in steps
     ]
     names = [metric_name(metric, experiment) for metric in metrics]
-    return Table(["parameter", "step", "area", *names, "gain per mm²", ""], rows, f"<>>{'>' * len(metrics)}><")
+    return Table(["step", "per mm²", "area", *names, "remarks"], rows, f"<>>{'>' * len(metrics)}<")
 
 
 def specialists_table(study: Study, own_bests: Sequence[Specialist]) -> Table:
     shared = dict(study.records[study.best or 0].point)
-    kinds = {bare(own.metric) for own in own_bests}
+    kinds = {METRIC_NAMES[bare(own.metric)] for own in own_bests}
+    kind = next(iter(kinds)) if len(kinds) == 1 else ""
 
     def figure(own: Specialist, value: float) -> str:
-        return quantity(own.metric, value) + (" p99" if len(kinds) > 1 and "p99" in bare(own.metric) else "")
+        return quantity(own.metric, value) + ("" if kind else f" {METRIC_NAMES[bare(own.metric)]}")
 
     def differences(own: Specialist) -> str:
         point = dict(study.records[own.trial].point)
         changed = [f"{key} {setting(key, point[key])}" for key in study.experiment.space if point[key] != shared[key]]
-        return f"trial {own.trial}: {', '.join(changed)}" if changed else "the shared design"
+        return f"trial {own.trial}: {', '.join(changed)}" if changed else "nowhere"
 
     rows = [
         [
@@ -79,7 +83,8 @@ def specialists_table(study: Study, own_bests: Sequence[Specialist]) -> Table:
         ]
         for own in sorted(own_bests, key=lambda own: -own.cost_of_sharing)
     ]
-    return Table(["model", "cost of sharing", "on the shared", "on its own", "its own best design"], rows, "<>>><")
+    headings = ["model", "cost of sharing", f"{kind} on the shared", "on its own", "where its own best design differs"]
+    return Table(headings, rows, "<>>><")
 
 
 def models_table(subject: Subject) -> Table:
@@ -90,7 +95,7 @@ def models_table(subject: Subject) -> Table:
             name,
             *(quantity(metric, subject.outcome.value(f"{name}.{metric}")) for metric in metrics),
             percent(report.utilization),
-            f"{report.dram_bytes / 1e6:,.2f} MB",
+            count(report.dram_bytes, "B"),
         ]
         for name, report in subject.reports.items()
     ]
@@ -123,11 +128,16 @@ def layers_table(report: Report, layers: dict[str, list[Any]]) -> Table:
 
 
 def troubles_table(study: Study) -> Table:
-    """Why trials gave no numbers."""
-    outcomes = (trial.outcome for trial in study.records if trial.outcome.state != State.COMPLETE)
-    counts = Counter((str(outcome.state), outcome.reason or "") for outcome in outcomes)
-    common = counts.most_common(MOST_REASONS)
-    rows = [[f"{count:,}", state, reason] for (state, reason), count in common]
-    if rest := counts.total() - sum(count for _, count in common):
+    """Why trials did not complete. Reasons that differ only in their numbers count as one."""
+    by_kind: dict[tuple[str, str], list[Trial]] = defaultdict(list)
+    for trial in study.records:
+        if trial.outcome.state != State.COMPLETE:
+            by_kind[trial.outcome.state, re.sub(r"\d[\d.,]*", "", trial.outcome.reason or "")].append(trial)
+    kinds = sorted(by_kind.values(), key=len, reverse=True)
+    rows = [
+        [f"{len(trials):,}", str(trials[0].outcome.state), f"trial {trials[0].number}: {trials[0].outcome.reason}"]
+        for trials in kinds[:MOST_REASONS]
+    ]
+    if rest := sum(map(len, kinds[MOST_REASONS:])):
         rows.append([f"{rest:,}", "", "other reasons, which trials.parquet lists"])
-    return Table(["trials", "state", "reason"], rows, "><<")
+    return Table(["trials", "state", "such as"], rows, "><<")
