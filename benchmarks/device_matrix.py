@@ -37,6 +37,7 @@ CASES = [
 def check_model(name: str, shape: str, modes: Sequence[str], traced: bool = False) -> dict[str, int]:
     """The MACs in each mode. Raises where an output differs from the CPU's, says nothing, or an op went to the host."""
     model, (images,), _ = build_model(name, shape)
+    assert isinstance(model, torch.nn.Module)
     macs = {}
     with torch.no_grad(), warnings.catch_warnings():
         warnings.filterwarnings("ignore", r".*(torch\.jit\.script|always returns)")

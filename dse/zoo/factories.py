@@ -89,7 +89,8 @@ def _model_and_examples(name: ModelName, made: Any) -> tuple[Any, Any]:
         is_packed = len(made) == 2 and isinstance(made[1], tuple | list | Mapping)
         model, examples = made[0], made[1] if is_packed else made[1:]
     if isinstance(model, torch.export.ExportedProgram):
-        model, examples = model.module(), examples or model.example_inputs[0]
+        examples = examples or model.example_inputs[0]
+        model = model.module()
     if not callable(model):
         raise InputError(f"{name.text} must return a model or (model, example_inputs), not {type(model).__name__}")
     return model, examples

@@ -13,13 +13,13 @@ from compiler.frontends.pytorch import cpu_kernels, expansions, private, session
 
 aten = torch.ops.aten
 
-_VIEWS = (aten.as_strided.default, aten.view.default, aten._reshape_alias.default, aten.unfold.default)
-_VIEWS += (aten.view_as_real.default, aten.view_as_complex.default)
-_VIEWS += (aten.set_.source_Tensor, aten.is_set_to.default)
+_VIEWS = (
+    *(family.default for family in (aten.as_strided, aten.view, aten._reshape_alias, aten.unfold, aten.is_set_to)),
+    *(aten.view_as_real.default, aten.view_as_complex.default),
+    *(aten.set_.source_Tensor, aten.set_.source_Storage_storage_offset),
+)
 # PyTorch has one kernel of these for all devices, which would look for a real backend's own ops.
 _SHARED_KERNELS = ("convolution", "_convolution", "convolution_backward", "copy_", "_to_copy", "clone")
-_NEVER_ON_CPU = ("aten::set_", "aten::resize_", "aten::_reshape_alias", "aten::is_set_to", "aten::_efficientzerotensor")
-_NEVER_ON_CPU += ("aten::_nested_tensor_from_mask_left_aligned",)
 _libraries: list[torch.library.Library] = []  # A library's kernels last only as long as it does.
 
 
@@ -30,36 +30,33 @@ def register() -> None:
     _libraries.extend((fallback, kernels))
     fallback.fallback(_run_on_cpu, "PrivateUse1")
     fallback.fallback(torch.library.fallthrough_kernel, "AutocastPrivateUse1")  # Widths are the hardware's to set.
-    # Without a kernel of its own, an op such as `add` would reach the fallback only in its `out=` form.
-    for name in {*private.names_with_kernel("CPU"), *(f"aten::{name}" for name in _SHARED_KERNELS)}:
-        if name.startswith("aten::") and name.partition(".")[0] not in _NEVER_ON_CPU:
-            op = private.operator_named(name)
-            if not op.is_view and not whole_ops.is_composite(op):
-                private.add_kernel(kernels, op, functools.partial(_run_on_cpu, op), "PrivateUse1")
-    for op in _VIEWS:
-        private.add_kernel(kernels, op, private.cpu_view_kernel(op), "PrivateUse1")
-    for op in whole_ops.ALWAYS_WHOLE:
-        private.add_kernel(kernels, op, functools.partial(_run_on_cpu, op), "PrivateUse1")
-        private.add_kernel(kernels, op, whole_ops.autograd_kernel(op), "AutogradPrivateUse1")
-    storage_kernels: dict[private.Operator, Callable[..., Any]] = {
-        aten._efficientzerotensor.default: torch.zeros,
-        aten.resize_.default: _resize,
-        aten.set_.default: lambda tensor: tensor.set_(tensor.new_empty(0)),
-        aten.set_.source_Storage: _set_storage,
-        aten.set_.source_Storage_storage_offset: private.cpu_view_kernel(aten.set_.source_Storage_storage_offset),
-    }
-    for op, kernel in storage_kernels.items():
-        private.add_kernel(kernels, op, kernel, "PrivateUse1")
     composites: dict[private.Operator, Callable[..., Any]] = {
         aten._thnn_fused_lstm_cell.default: expansions.lstm_cell,
         aten._thnn_fused_gru_cell.default: expansions.gru_cell,
-        aten._nested_tensor_from_mask_left_aligned.default: lambda *_: False,  # Keeps a padded batch dense.
         # So that `model.to("npu")` keeps each parameter object, and with it tied weights and optimizers.
         aten._has_compatible_shallow_copy_type.default: _are_interchangeable,
     }
+    kernel_of: dict[private.Operator, Callable[..., Any]] = {
+        **{op: private.cpu_view_kernel(op) for op in _VIEWS},
+        **{op: functools.partial(_run_on_cpu, op) for op in whole_ops.ALWAYS_WHOLE},
+        **composites,
+        aten.resize_.default: _resize,
+        aten.set_.default: lambda tensor: tensor.set_(tensor.new_empty(0)),
+        aten.set_.source_Storage: _set_storage,
+        aten._efficientzerotensor.default: torch.zeros,
+        aten._nested_tensor_from_mask_left_aligned.default: lambda *_: False,  # Keeps a padded batch dense.
+    }
+    # Without a kernel, an op such as `add` would reach the fallback only in its `out=` form.
+    for name in {*private.names_with_kernel("CPU"), *(f"aten::{name}" for name in _SHARED_KERNELS)}:
+        op = private.operator_named(name) if name.startswith("aten::") else None
+        if op and not op.is_view and not whole_ops.is_composite(op):
+            kernel_of.setdefault(op, functools.partial(_run_on_cpu, op))
+    for op, kernel in kernel_of.items():
+        private.add_kernel(kernels, op, kernel, "PrivateUse1")
     for op, kernel in composites.items():
-        for key in ("AutogradPrivateUse1", "PrivateUse1"):
-            private.add_kernel(kernels, op, kernel, key)
+        private.add_kernel(kernels, op, kernel, "AutogradPrivateUse1")
+    for op in whole_ops.ALWAYS_WHOLE:
+        private.add_kernel(kernels, op, whole_ops.autograd_kernel(op), "AutogradPrivateUse1")
     private.make_storages_copyable("npu", _storage_to_npu)
     private.run_backward_on_calling_thread()
     private.bypass_inductor(cpu_kernels.is_npu)

@@ -139,7 +139,8 @@ def storage_key(tensor: Tensor) -> StorageWeakRef:
 def is_held_by_python(tensors: list[Tensor], index: int) -> bool:
     """Whether user code holds `tensors[index]`, and not just an autograd graph or a view of it."""
     ours = 2  # The list and the argument of getrefcount.
-    from_cpp = tensors[index]._use_count() > 1  # All C++ owners together hold one reference.
+    # All C++ owners together hold one reference.
+    from_cpp = tensors[index]._use_count() > 1  # type: ignore[attr-defined]
     return sys.getrefcount(tensors[index]) > ours + from_cpp
 
 
@@ -186,14 +187,14 @@ class _Guard(torch._C._acc.DeviceGuard):
 
 def add_kernel(library: torch.library.Library, op: Operator, kernel: Callable[..., Any], key: str) -> None:
     """`Library.impl` without its bookkeeping, which is slow for a thousand kernels."""
-    library.m.impl(op.name().partition("::")[2], key, kernel, False)
+    library.m.impl(op.name().partition("::")[2], key, kernel, False)  # type: ignore[union-attr]
 
 
 def storage_over(memory: torch.UntypedStorage) -> torch.UntypedStorage:
     """A storage of the add-on device that lies in CPU memory."""
     device = torch.device(torch._C._get_privateuse1_backend_name(), 0)
-    storage = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), device, memory.nbytes())
-    storage.memory = memory  # type: ignore[attr-defined]
+    storage: Any = torch._C._construct_storage_from_data_pointer(memory.data_ptr(), device, memory.nbytes())
+    storage.memory = memory
     return storage
 
 
@@ -207,7 +208,7 @@ def memory_of(storage: torch.UntypedStorage) -> torch.UntypedStorage:
 def repoint(storage: torch.UntypedStorage, memory: torch.UntypedStorage) -> None:
     """Follows memory that has grown. All views of the storage follow with it."""
     for replacement in (torch.UntypedStorage(0), memory):  # A swap needs equal sizes, or one side empty.
-        storage._swap_data_ptr_(storage_over(replacement))
+        storage._swap_data_ptr_(storage_over(replacement))  # type: ignore[attr-defined]
 
 
 def with_flags_of(source: Tensor, tensor: Tensor) -> Tensor:

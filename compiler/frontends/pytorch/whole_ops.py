@@ -16,8 +16,11 @@ aten = torch.ops.aten
 
 ATTENTION = aten.scaled_dot_product_attention.default
 ALWAYS_WHOLE = (ATTENTION, aten.rms_norm.default)
-RECURRENT = (aten.lstm.input, aten.lstm.data, aten.gru.input, aten.gru.data)
-RECURRENT += (aten.rnn_tanh.input, aten.rnn_tanh.data, aten.rnn_relu.input, aten.rnn_relu.data)
+RECURRENT = tuple(
+    getattr(family, form)
+    for family in (aten.lstm, aten.gru, aten.rnn_tanh, aten.rnn_relu)
+    for form in ("input", "data")
+)
 CELLS = (aten.lstm_cell.default, aten.gru_cell.default, aten.rnn_tanh_cell.default, aten.rnn_relu_cell.default)
 
 
@@ -76,6 +79,8 @@ def autograd_kernel(op: private.Operator) -> Callable[..., Any]:
         if has_dropout(op, args) or private.is_transformed():
             return split(op, *args, **kwargs)
         if torch.is_grad_enabled() and any(isinstance(value, Tensor) and value.requires_grad for value in args):
+            if private.signature_of(op).written:  # Its input is gone by the time that it would be computed again.
+                return split(op, *args, **kwargs)
             return _Recomputed.apply(op, kwargs, *args)
         with private.below_autograd():
             return op(*args, **kwargs)
