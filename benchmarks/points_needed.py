@@ -1,7 +1,7 @@
 """How many trials, and how much time, each sampler needs to find the optimum or the front of three known spaces.
 
-A search runs in this process through the loop that `dse run` uses. Its time is all that the sampler takes, the
-roofline's tables included, plus what simulating each new design took when the space was enumerated.
+A search runs in this process through the loop that `dse run` uses. Its time is that of one core: all that the
+sampler takes, the roofline's tables included, plus what simulating each new design took when the space was enumerated.
 Run it as `python -m benchmarks.points_needed`.
 """
 
@@ -46,13 +46,13 @@ def run(space: EnumeratedSpace, sampler: str, minimize: tuple[str, ...], seed: i
     for workload, *_ in space.suite.workloads.values():  # Each run pays for its own roofline.
         for key in [key for key, value in workload.compiler_cache.items() if isinstance(value, Roofline)]:
             del workload.compiler_cache[key]
-    space.charged_s, thinking_s, start = 0.0, 0.0, time.perf_counter()
+    space.charged_s, thinking_s, start = 0.0, 0.0, time.process_time()
     for trial in search(Suite(experiment, space.suite.workloads), space.evaluate):
-        thinking_s += time.perf_counter() - start
+        thinking_s += time.process_time() - start
         reached = trial.outcome.meets(experiment.limits) and goal([trial.outcome.value(name) for name in minimize])
         if reached or (sampler != "auto" and thinking_s > PATIENCE_S):
             break
-        start = time.perf_counter()
+        start = time.process_time()
     return Run(trial.number + 1, thinking_s + space.charged_s, reached)
 
 

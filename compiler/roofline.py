@@ -80,9 +80,11 @@ class Roofline:
         dram_bytes = self._total(own_bytes) + self._total(self._movable_bytes)
         dram = dram_bytes * cycles_per_byte
         least = np.maximum(in_turn, dram - ROUNDING_CYCLES * self._repeats.sum())
+        if len(self._repeats):
+            least = least + np.floor(hardware.start_ns * cycles_per_ns)
         return Bounds(least, self._total(array), self._total(vector), dram, dram_bytes)
 
-    def least_sram_bytes(self, hardware: Hardware) -> np.ndarray:
+    def least_sram_bytes(self, hardware: Hardware) -> float:
         """Every operand once, and what the arrays read and write: a value is shared by the cells that it passes."""
         value_bytes = DTYPE_BYTES[hardware.dtype]
         down_bytes = value_bytes if hardware.dataflow == "os" else 2 * k.SUM_BYTES
@@ -119,7 +121,7 @@ class _Work(NamedTuple):
     def of(kernels: np.ndarray) -> "_Work":
         groups, positions, channels, depth, taps = _sizes(kernels)
         matrix, attention = kernels["kind"] == k.MATRIX, kernels["kind"] == k.ATTENTION
-        on_array = kernels["may_use_array"] | attention
+        on_array = kernels["may_use_array"]
         elements = groups * positions * np.where(attention, depth, channels) * (kernels["kind"] != k.HOST_TRIP)
         product_ops = matrix * elements * depth * taps
         work = _Work(
@@ -163,10 +165,13 @@ def _array_cycles(hardware: Hardware, products: Any, m: Any, depth: Any, n: Any,
     folds = np.ceil(down) * np.ceil(across)
     if side_by_side.any():
         folds = np.where(side_by_side, np.maximum(down * np.ceil(across), np.ceil(down) * across), folds)
-    load = np.where(hardware.overlap_weight_load | (hardware.dataflow == "os"), 0, rows)
+    load = np.where(
+        hardware.overlap_weight_load | (hardware.dataflow == "os"), 0, rows / hardware.weight_rows_per_cycle
+    )
     drain = np.where(hardware.overlap_drain, 0, rows + cols - 2)
     arrays = hardware.arrays_per_core * hardware.cores * hardware.array_efficiency
-    return products * folds * np.maximum(stream + (load + drain), rows) / arrays
+    shifting = along_rows * np.ceil(across) / hardware.weight_rows_per_cycle
+    return products * np.maximum(folds * (stream + (load + drain)), shifting) / arrays
 
 
 def _sizes(kernels: np.ndarray) -> tuple[np.ndarray, ...]:

@@ -59,9 +59,7 @@ class History:
         if len(self.seen) == place:
             return
         if place == len(self._rows):
-            self._rows, self._logs, self._excess = (
-                np.concatenate([table, table]) for table in (self._rows, self._logs, self._excess)
-            )
+            self._rows, self._logs, self._excess = map(_doubled, (self._rows, self._logs, self._excess))
         constraints, limits = trial.constraints, self._experiment.limits
         logs = {metric: constraints[metric] + math.log(max(limit, TINY)) for metric, limit in limits.items()}
         logs |= zip(self._experiment.minimize, trial.values, strict=True)
@@ -79,3 +77,7 @@ class History:
         as_good, no_better = (front <= new).all(axis=1), (front >= new).all(axis=1)
         if not (as_good & (~no_better | (areas[self.front] <= areas[place]))).any():
             self.front = np.append(self.front[~no_better], place)
+
+
+def _doubled(table: np.ndarray) -> np.ndarray:
+    return np.concatenate([table, table])

@@ -11,7 +11,7 @@ FILLED_SHARE = 0.5
 
 def mutate(designs: Designs, parents: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """For each parent, a design that differs from it in a few axes. It may be over the budget."""
-    changes = random.uniform(1, 4, (len(parents), 1)) / max(np.count_nonzero(designs.lengths > 1), 1)
+    changes = random.uniform(1, 4, (len(parents), 1)) / (designs.lengths > 1).sum().clip(1)
     scales = random.random((len(parents), 1)) < SCALED_SHARE
     moved = np.where(scales, _scaled(designs, parents, random), _stepped(designs, parents, random))
     moved = np.where(designs.ordered, moved, designs.at_random(len(parents), random))

@@ -19,7 +19,8 @@ def trimmed(history: History, metric: str, designs: Designs, model: PriorModel, 
     """
     [place] = history.front
     best, settled = history.rows[place], len(history.rows) - place > SETTLED_TRIALS
-    lines = [_steps_below(best, axis, designs) for axis in np.flatnonzero(designs.ordered & designs.takes_area)]
+    axes = np.flatnonzero(designs.ordered & designs.takes_area).tolist()
+    lines = [_steps_below(best, axis, designs) for axis in axes]
     rows = np.vstack([best, *lines])
     logs = model.of(rows, [metric]).logs
     most = max(logs[metric][0] + SAME_FLOOR, history.logs(metric)[place] if settled else -np.inf)
