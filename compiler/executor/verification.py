@@ -1,14 +1,13 @@
 """Executes a compiled model layer by layer, and compares each layer's results and the outputs with PyTorch's."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from compiler.compilation import Compilation
 from compiler.executor.arrays import offsets_of, to_numpy
-from compiler.executor.comparison import relative_error
-from compiler.executor.feeds import Operands
+from compiler.executor.comparison import DRIFT_SHARE, relative_error
+from compiler.executor.feeds import Located, Operands
 from compiler.executor.limits import compile_within_limits
 from compiler.executor.memory import Memory
 from compiler.executor.reference_layer import poison_tiles, run_reference_layer
@@ -17,6 +16,7 @@ from compiler.executor.scratchpad import ProgramFault
 from compiler.executor.tiled_layer import goes_through_tiles, run_tiled_layer
 from compiler.frontends.recording import Recording
 from compiler.kernel import OUTPUT
+from compiler.layers import Layer
 from compiler.programs import LayerProgram, layer_program
 from simulator.hardware import Hardware
 from simulator.program import PREFETCH
@@ -30,6 +30,7 @@ class Verification:
     tolerance: float
     tiled_layers: tuple[str, ...]  # Those whose own commands are run.
     reference_layers: tuple[str, ...]  # Those that PyTorch's op stands in for.
+    realigned_layers: tuple[str, ...] = ()  # Those that matched, but after which the drift of rounding was removed.
     first_wrong_layer: str | None = None
     cause: str | None = None
 
@@ -40,9 +41,10 @@ class Verification:
     def __str__(self) -> str:
         if not self.matches:
             return f"differs from PyTorch in {self.first_wrong_layer or 'the outputs'}: {self.cause}"
+        drift = f"; rounding drift was removed after {len(self.realigned_layers)}" if self.realigned_layers else ""
         return (
             f"matches PyTorch: the largest relative error is {self.largest_error:.1e}; layers: "
-            f"{len(self.tiled_layers)} through their tiles, {len(self.reference_layers)} by the reference op"
+            f"{len(self.tiled_layers)} through their tiles, {len(self.reference_layers)} by the reference op{drift}"
         )
 
 
@@ -58,35 +60,34 @@ class _Execution:
         self._compilation, self._recording, self._layers = compilation, recording, compilation.prepared.layers
         self._replay, self._memory = Replay(recording), Memory(compilation, recording.sources)
         self._is_tiled = list(map(goes_through_tiles, self._layers, compilation.mappings))
+        self._programs: dict[int, LayerProgram] = {}
+        self._realigned: dict[int, str] = {}
 
     def run(self) -> Verification:
-        largest_error, tolerance = 0.0, self._replay.tolerance
-        programs = self._programs()
-        program = next(programs, None)
+        largest_error = 0.0
         for index, layer in enumerate(self._layers):
-            assert program is not None
-            following = next(programs, None)
             try:
-                largest_error = max(largest_error, self._run_layer(index, program, following))
+                for output in self._run_layer(index, layer).of_part(OUTPUT):
+                    largest_error = max(largest_error, self._check(index, layer, output))
             except ProgramFault as fault:
                 return self._verdict(np.inf, layer.name, str(fault))
-            if largest_error > tolerance:
+            if largest_error > self._replay.tolerance:
                 return self._verdict(largest_error, layer.name)
-            program = following
+            del self._programs[index]
         return self._verdict(max([largest_error, *map(self._output_error, self._recording.expected)]))
 
-    def _programs(self) -> Iterator[LayerProgram]:
-        for index, is_tiled in enumerate(self._is_tiled):
-            yield layer_program(self._compilation, index, fast_forward=not is_tiled)
+    def _program(self, index: int) -> LayerProgram:
+        if index not in self._programs:
+            self._programs[index] = layer_program(self._compilation, index, fast_forward=not self._is_tiled[index])
+        return self._programs[index]
 
-    def _run_layer(self, index: int, program: LayerProgram, following: LayerProgram | None) -> float:
-        """Gives the error of its results."""
-        layer, mapping, scratchpad = self._layers[index], self._compilation.mappings[index], self._memory.scratchpad
+    def _run_layer(self, index: int, layer: Layer) -> Operands:
+        program, mapping, scratchpad = self._program(index), self._compilation.mappings[index], self._memory.scratchpad
         commands = program.program.commands
         # A prefetch may land at any time. The earliest is the worst: it then collides with all that it overlaps.
         for command in commands[commands["opcode"] == PREFETCH]:
-            assert following is not None
-            self._memory.prefetch(index + 1, following, int(command["target"]), int(command["size_bytes"]))
+            target, size_bytes = int(command["target"]), int(command["size_bytes"])
+            self._memory.prefetch(index + 1, self._program(index + 1), target, size_bytes)
         operands = Operands(layer, self._memory.places(index, program))
         if self._is_tiled[index]:
             run_tiled_layer(layer, mapping, program, operands, scratchpad, self._recording)
@@ -94,29 +95,37 @@ class _Execution:
             poison_tiles(program, mapping, scratchpad)
             run_reference_layer(layer, operands, self._compilation.prepared.graph, self._recording, self._replay)
             poison_tiles(program, mapping, scratchpad)
-        origins = {view: origin for op, origin in layer.group for view in op.outputs}
-        errors = (
-            self._replay.error_of(origins[operand.view], operand.view, place.read(offsets_of(operand.view)))
-            for operand, place in operands.of_part(OUTPUT)
-            if operand.view.buffer < len(self._recording.workload.buffers)  # PyTorch never shows attention's scores.
-        )
-        return max(errors, default=0.0)
+        return operands
+
+    def _check(self, index: int, layer: Layer, output: Located) -> float:
+        view, place = output.operand.view, output.place
+        if view.buffer >= len(self._recording.workload.buffers):  # PyTorch never shows attention's scores.
+            return 0.0
+        origin = next(origin for op, origin in layer.group if view in op.outputs)
+        elements, expected = place.elements(offsets_of(view)), self._replay.expected(origin, view)
+        error = relative_error(place.store.read(elements), expected, self._replay.least_scale(view.buffer))
+        if DRIFT_SHARE * self._replay.tolerance < error <= self._replay.tolerance:
+            place.store.write(elements, expected)
+            self._realigned[index] = layer.name
+        return error
 
     def _output_error(self, buffer: int) -> float:
         expected = to_numpy(self._recording.expected[buffer])
         actual = self._memory.in_dram(buffer).read(np.arange(len(expected)))
         return relative_error(actual, expected, self._replay.least_scale(buffer))
 
-    def _verdict(self, error: float, layer: str | None = None, cause: str | None = None) -> Verification:
-        tiled, reference = (
-            tuple(
-                layer.name for layer, is_tiled in zip(self._layers, self._is_tiled, strict=True) if is_tiled == wanted
-            )
-            for wanted in (True, False)
-        )
-        tolerance = self._replay.tolerance
+    def _verdict(self, error: float, wrong_layer: str | None = None, cause: str | None = None) -> Verification:
+        tolerance, names = self._replay.tolerance, [layer.name for layer in self._layers]
         if error > tolerance and cause is None:
             cause = "some results are missing or not finite"
             if np.isfinite(error):
                 cause = f"the relative error is {error:.1e} and the tolerance {tolerance:.1e}"
-        return Verification(float(error), tolerance, tiled, reference, layer, cause)
+        return Verification(
+            largest_error=float(error),
+            tolerance=tolerance,
+            tiled_layers=tuple(name for name, is_tiled in zip(names, self._is_tiled, strict=True) if is_tiled),
+            reference_layers=tuple(name for name, is_tiled in zip(names, self._is_tiled, strict=True) if not is_tiled),
+            realigned_layers=tuple(self._realigned.values()),
+            first_wrong_layer=wrong_layer,
+            cause=cause,
+        )

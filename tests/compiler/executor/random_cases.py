@@ -29,6 +29,13 @@ def random_hardware(rng):
     )
 
 
+def random_machine_for(family, rng):
+    hardware = random_hardware(rng)
+    if family == "deep_sum":  # Spilling pays where operands are as wide as sums, and both SRAM and the bus are small.
+        return hardware.replace(dtype="float32", sram_kib=rng.choice([1, 1, 2]), dram_gb_s=rng.choice([0.1, 1]))
+    return hardware
+
+
 def random_recording(family, seed):
     torch.manual_seed(seed)
     model, *inputs = FAMILIES[family](random.Random(f"{family} {seed}"))
@@ -96,6 +103,14 @@ def product(rng):
             a, b = strided(rng, batch, m, k), strided(rng, batch, k, n)
             return with_epilogue(rng, lambda *given: torch.baddbmm(*given, alpha=alpha, beta=beta), addend, a, b)
     return with_epilogue(rng, lambda x: x @ x.T, strided(rng, m, k))
+
+
+def deep_sum(rng):
+    rows, depth, channels = rng.randint(40, 120), rng.randint(60, 200), rng.randint(2, 12)
+    if rng.random() < 0.7:
+        return with_epilogue(rng, nn.Linear(depth, channels, bias=rng.random() < 0.5), strided(rng, rows, depth))
+    layer = nn.Conv1d(depth // 2, channels, 3, padding=1, bias=rng.random() < 0.5)
+    return with_epilogue(rng, layer, strided(rng, 2, depth // 2, rows // 2))
 
 
 def pooling(rng):
@@ -208,6 +223,7 @@ FAMILIES = {
     "convolution": convolution,
     "transposed": lambda rng: convolution(rng, transposed=True),
     "product": product,
+    "deep_sum": deep_sum,
     "pooling": pooling,
     "stream": stream,
     "attention": attention,
