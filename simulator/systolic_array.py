@@ -36,15 +36,13 @@ def array_cycles(machine: Record, products: int, m: int, k: int, n: int, side_by
     """How long the arrays are busy. With `side_by_side`, small products share a fold along its diagonal."""
     along_rows, along_cols, stream = lay_out(machine, m, k, n)
     if side_by_side and products > 1 and along_rows <= machine.rows and along_cols <= machine.cols:
-        together = min(machine.rows // along_rows, machine.cols // along_cols, products)
-        folds, rows_used = ceil_div(products, together), float(together * along_rows)
+        folds = ceil_div(products, min(machine.rows // along_rows, machine.cols // along_cols))
     else:
-        row_folds = ceil_div(along_rows, machine.rows)
-        folds, rows_used = products * row_folds * ceil_div(along_cols, machine.cols), along_rows / row_folds
-    fold_cycles = _fold_cycles(machine, rows_used, stream)
+        folds = products * ceil_div(along_rows, machine.rows) * ceil_div(along_cols, machine.cols)
+    fold_cycles = _fold_cycles(machine, stream)
     cycles = folds * fold_cycles
     if machine.arrays > 1:  # They take different folds, or the same fold and a part of the stream each.
-        by_stream = folds * _fold_cycles(machine, rows_used, ceil_div(stream, machine.arrays))
+        by_stream = folds * _fold_cycles(machine, ceil_div(stream, machine.arrays))
         cycles = min(ceil_div(folds, machine.arrays) * fold_cycles, by_stream)
     return cycles * machine.array_slowdown
 
@@ -57,11 +55,11 @@ def array_latency_cycles(machine: Record) -> float:
 
 
 @inlined
-def _fold_cycles(machine: Record, rows_used: float, stream: int) -> float:
+def _fold_cycles(machine: Record, stream: int) -> float:
     cycles = float(stream if machine.overlap_drain else stream + _drain_cycles(machine))
     if not machine.overlap_weight_load:
         cycles += _load_cycles(machine)
-    return max(cycles, rows_used * machine.cycles_a_shifted_row)  # A stationary block must shift in, or out.
+    return max(cycles, machine.rows * machine.cycles_a_shifted_row)  # A stationary block must shift in, or out.
 
 
 @inlined

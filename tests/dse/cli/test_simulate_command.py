@@ -1,0 +1,75 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from dse.cli import main
+from dse.cli.units import count, quantity
+
+HEAVY = ("torch", "ray", "mlflow", "optuna")
+
+
+def loaded_by(*words):
+    """The heavy libraries that a fresh process imports for a command."""
+    code = f"import sys, atexit; atexit.register(lambda: print(*[m for m in {HEAVY} if m in sys.modules], file=sys.stderr));"
+    code += f"from dse.cli import main; sys.exit(main({list(words)}))"
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr.split()
+
+
+def test_json_is_the_report_alone(capsys):
+    assert main(["simulate", "resnet18", "--json", "--set", "array_size=64", "--set", "sram_kib=2 MiB"]) == 0
+    report = json.loads(capsys.readouterr().out)
+    assert (report["macs"], report["host_ops"]) == (1_814_073_344, [])
+    assert (report["hardware"]["array_cols"], report["hardware"]["sram_kib"]) == (64, 2048)
+    assert report["utilization"] == pytest.approx(report["macs"] / report["cycles"] / 64**2)
+    for total in ("cycles", "macs", "dram_bytes", "energy_j", "latency_s"):
+        assert sum(layer[total] for layer in report["layers"]) == pytest.approx(report[total], rel=1e-12)
+
+
+def test_the_table_uses_the_models_own_names(capsys):
+    assert main(["simulate", "resnet18", "--input", "1x3x300x300"]) == 0
+    printed = capsys.readouterr().out
+    assert "layer2.0.downsample.0" in printed
+    assert "3,394,636,544 MACs" in printed
+
+
+def test_help_and_a_cached_model_need_no_heavy_library():
+    assert main(["simulate", "resnet18", "--json"]) == 0
+    assert loaded_by("--help") == []
+    assert loaded_by("simulate", "resnet18") == []
+
+
+def test_verify_and_trace(tmp_path, capsys):
+    words = ["simulate", "resnet18", "--input", "1x3x32x32", "--json", "--verify", "--trace", str(tmp_path / "t.json")]
+    assert main(words) == 0
+    printed = capsys.readouterr()
+    assert json.loads(printed.out)["cycles"] > 0
+    assert "PyTorch" in printed.err
+    assert json.loads((tmp_path / "t.json").read_text())["traceEvents"]
+
+
+@pytest.mark.parametrize(
+    ("words", "message"),
+    [
+        (["simulat"], "did you mean 'simulate'"),
+        (["simulate"], "MODEL"),
+        (["simulate", "resnet81"], "resnet18"),
+        (["simulate", "resnet18", "--hardware", "tpu3"], "tpuv3"),
+        (["simulate", "resnet18", "--set", "sram=4"], "sram_kib"),
+        (["simulate", "resnet18", "--set", "cores=-1"], "cores"),
+        (["simulate", "resnet18", "--input", "1x5x224x224"], "3 channels"),
+        (["simulate", "vit_b_16", "--set", "sram_kib=1"], "sram_kib must be at least"),
+    ],
+)
+def test_wrong_input_gets_one_line(capsys, words, message):
+    assert main(words) == 2
+    printed = capsys.readouterr()
+    (line,) = printed.err.splitlines()
+    assert message in line
+    assert printed.out == ""
+
+
+def test_numbers_take_the_unit_that_suits_them():
+    assert [count(value, "B") for value in (0, 999, 1000, 19_349_561, 999_999)] == ["0 B", "999 B", "1.00 kB", "19.3 MB", "1.00 MB"]
+    assert [quantity("latency_s", value) for value in (2.5, 0.0021255, 4e-7)] == ["2.500 s", "2.126 ms", "400.0 ns"]

@@ -1,0 +1,85 @@
+import json
+import re
+
+import pytest
+
+from dse.cli import main
+from dse.validation import known_error
+from dse.validation.comparison import by_kind, compare, mean_error
+from dse.validation.measurement_file import read_measurements, shipped_sets
+from simulator.hardware import Hardware
+from simulator.hardware_files.loading import PRESETS
+
+HEADER = "kind,shape,dtype,latency_ns\n"
+
+
+@pytest.fixture(scope="module")
+def shipped():
+    return {name: compare(read_measurements(path), Hardware.load(name)) for name, path in shipped_sets().items()}
+
+
+def test_the_tpu_presets_meet_their_targets(shipped):
+    v6e = by_kind(shipped["tpuv6e"])
+    assert mean_error(shipped["tpuv3"]) <= 0.11
+    assert mean_error(v6e["gemm"]) <= 0.10
+    assert mean_error(v6e["ffn_gated"] + v6e["ffn_erf"]) <= 0.12
+    assert mean_error(v6e["attention"]) <= 0.25
+
+
+def test_the_gemmini_preset_meets_its_target(shared):
+    assert mean_error(compare(read_measurements(shared / "silicon/gemmini.csv"), Hardware.load("gemmini"))) <= 0.20
+
+
+def test_the_error_that_reports_quote_is_the_measured_one(shipped):
+    assert known_error() == round(mean_error(each for rows in shipped.values() for each in rows), 2)
+
+
+def test_no_preset_has_more_than_five_fitted_constants():
+    counts = {path.stem: len(re.findall("# fitted$", path.read_text(), re.M)) for path in PRESETS.glob("*.yaml")}
+    assert counts == {"edge": 0, "gemmini": 5, "tpuv3": 5, "tpuv6e": 5}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        HEADER + "gemm,64x64x64,float16,2500.5\n",
+        "\ufeffOur chip\r\nLatency (us);Kind;Shape;dtype\r\n\r\n2,5005; GEMM ;64×64×64;Float16\r\n",
+    ],
+)
+def test_a_users_file_is_read_against_their_hardware(tmp_path, capsys, text):
+    (tmp_path / "chip.csv").write_text(text, encoding="utf-8")
+    ideal = ["dram_gb_s=1e12", "dram_latency_ns=0", "launch_ns=0", "overlap_drain=false", "overlap_weight_load=false"]
+    assert main(["validate", str(tmp_path / "chip.csv"), "--hardware", "edge", "--json", *(f"--set={s}" for s in ideal)]) == 0
+    (row,) = json.loads(capsys.readouterr().out)["edge"]["rows"]
+    assert row["predicted_s"] == pytest.approx(4 * (64 + 32 + 64 - 2) * 1e-9)
+    assert row["error"] == pytest.approx(632 / 2500.5 - 1)
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("gemm,1x2x3,int8,5\n", "no header row"),
+        ("kind,shape,dtype,latency\ngemm,1x2x3,int8,5\n", ":1: the columns must be"),
+        (HEADER, "no measurements"),
+        (HEADER + "gem,1x2x3,int8,5\n", ":2: unknown kind 'gem'; did you mean 'gemm'"),
+        (HEADER + "gemm,1x2,int8,5\n", ":2: the shape of a gemm is m x k x n"),
+        (HEADER + "gemm,1x0x3,int8,5\n", ":2: k must be at least 1"),
+        (HEADER + "gemm,1x2x3,int8,0\n", ":2: latency_ns must be above 0"),
+        (HEADER + "gemm,1x2x3,int8,1,500\n", ":2: 5 cells under 4 columns"),
+        (HEADER + "gemm,1x2x3,int4,5\n", ":2: dtype cannot be 'int4'"),
+        (HEADER + "conv,1x2x2x4x4x5x1x0,int8,5\n", ":2: "),
+    ],
+)
+def test_a_wrong_file_gets_one_line(tmp_path, capsys, text, message):
+    (tmp_path / "chip.csv").write_text(text)
+    assert main(["validate", str(tmp_path / "chip.csv"), "--hardware", "edge"]) == 2
+    (line,) = capsys.readouterr().err.splitlines()
+    assert message in line
+
+
+def test_the_table_gives_the_mean_and_the_credit(capsys, shipped):
+    assert main(["validate", "--hardware", "tpuv3", "--rows"]) == 0
+    printed = capsys.readouterr().out
+    assert f"{mean_error(shipped['tpuv3']):.1%}, the mean of 11 rows" in printed
+    assert "8192x768" in printed
+    assert "PSAL, POSTECH" in printed
