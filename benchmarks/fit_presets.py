@@ -69,8 +69,8 @@ def cross_validate(
 
 
 def constants(keys: list[str], values: np.ndarray) -> dict[str, float]:
-    clipped = (np.clip(value, *PLAUSIBLE[key][1:]) for key, value in zip(keys, values, strict=True))
-    return {key: KEYS[key].type(float(f"{value:.3g}")) for key, value in zip(keys, clipped, strict=True)}
+    rounded = {key: float(f"{value:.3g}") for key, value in zip(keys, values, strict=True)}
+    return {key: KEYS[key].type(np.clip(value, *PLAUSIBLE[key][1:])) for key, value in rounded.items()}
 
 
 def roofline(hardware: Hardware, values: np.ndarray) -> Predictor:

@@ -11,8 +11,8 @@ dtype: float16
 fuse_attention: false
 stream_operands: false
 
-start_ns: 1330  # fitted
-array_efficiency: 0.849  # fitted
-weight_rows_per_cycle: 2.44  # fitted
-vector_lanes: 4100  # fitted
-resident_share: 0.541  # fitted
+start_ns: 1270  # fitted
+array_efficiency: 0.85  # fitted
+weight_rows_per_cycle: 2.22  # fitted
+vector_lanes: 4096  # fitted
+resident_share: 0.534  # fitted

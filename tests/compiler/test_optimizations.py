@@ -73,7 +73,10 @@ def test_activations_stay_in_sram_where_they_fit():
 
 def test_weights_are_prefetched_while_the_layer_before_computes():
     model = nn.Sequential(conv(64, 64, 3), nn.Flatten(), nn.Linear(64 * 24 * 24, 8, bias=False))
-    on, off = (run(model, (1, 64, 24, 24), prefetch_weights=switch, array_cols=8, weight_rows_per_cycle=32, dram_gb_s=8) for switch in (True, False))
+    on, off = (
+        run(model, (1, 64, 24, 24), prefetch_weights=switch, array_cols=8, weight_rows_per_cycle=32, dram_gb_s=8)
+        for switch in (True, False)
+    )
     assert on.layers["dram_bytes"].to_pylist()[1] == 8
     assert off.layers["dram_bytes"].to_pylist()[1] == 64 * 24 * 24 * 8 + 8
     assert on.cycles < 0.8 * off.cycles
@@ -112,9 +115,13 @@ def test_convolution_reads_halos_and_not_an_expanded_matrix():
     assert run(model, shape, halo_reads=False).dram_bytes == 9 * image + image + weights
 
 
-@pytest.mark.parametrize(("lanes", "allowed", "unit"), [(256, True, "vector"), (4, True, "array"), (256, False, "array")])
+@pytest.mark.parametrize(
+    ("lanes", "allowed", "unit"), [(256, True, "vector"), (4, True, "array"), (256, False, "array")]
+)
 def test_depthwise_layers_take_the_faster_unit(lanes, allowed, unit):
-    report = run(conv(64, 64, 3, groups=64), (1, 64, 56, 56), vector_lanes=lanes, vector_depthwise=allowed, dram_gb_s=500)
+    report = run(
+        conv(64, 64, 3, groups=64), (1, 64, 56, 56), vector_lanes=lanes, vector_depthwise=allowed, dram_gb_s=500
+    )
     assert report.layers["mapping"][0].as_py().startswith(unit)
 
 
@@ -126,7 +133,9 @@ def test_a_thin_first_layer_packs_its_taps():
 
 
 def test_without_double_buffering_loading_and_computing_take_turns():
-    on, off = (dse.simulate(gemm(512, 512, 512), dse.Hardware().replace(sram_kib=64, double_buffer=s)) for s in (True, False))
+    on, off = (
+        dse.simulate(gemm(512, 512, 512), dse.Hardware().replace(sram_kib=64, double_buffer=s)) for s in (True, False)
+    )
     (busy,) = off.layer_rows
     assert off.cycles >= busy["array_cycles"] + busy["dram_cycles"]
     assert on.cycles < 0.8 * off.cycles

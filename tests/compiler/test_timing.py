@@ -11,7 +11,13 @@ from simulator.errors import InfeasibleError, InputError
 from simulator.hardware import Hardware
 from tests.random_cases import IDEAL_MEMORY, Builder, gemm
 
-PLAIN_DRAM = {"dram_efficiency": 1, "dram_burst_bytes": 1, "dram_run_gap_bytes": 0, "dram_latency_ns": 0, "launch_ns": 0}
+PLAIN_DRAM = {
+    "dram_efficiency": 1,
+    "dram_burst_bytes": 1,
+    "dram_run_gap_bytes": 0,
+    "dram_latency_ns": 0,
+    "launch_ns": 0,
+}
 NO_OVERLAP = {"overlap_weight_load": False, "overlap_drain": False}
 
 

@@ -49,7 +49,10 @@ def test_no_preset_has_more_than_five_fitted_constants():
 def test_a_users_file_is_read_against_their_hardware(tmp_path, capsys, text):
     (tmp_path / "chip.csv").write_text(text, encoding="utf-8")
     ideal = ["dram_gb_s=1e12", "dram_latency_ns=0", "launch_ns=0", "overlap_drain=false", "overlap_weight_load=false"]
-    assert main(["validate", str(tmp_path / "chip.csv"), "--hardware", "edge", "--json", *(f"--set={s}" for s in ideal)]) == 0
+    assert (
+        main(["validate", str(tmp_path / "chip.csv"), "--hardware", "edge", "--json", *(f"--set={s}" for s in ideal)])
+        == 0
+    )
     (row,) = json.loads(capsys.readouterr().out)["edge"]["rows"]
     assert row["predicted_s"] == pytest.approx(4 * (64 + 32 + 64 - 2) * 1e-9)
     assert row["error"] == pytest.approx(632 / 2500.5 - 1)

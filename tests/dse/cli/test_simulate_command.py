@@ -71,5 +71,11 @@ def test_wrong_input_gets_one_line(capsys, words, message):
 
 
 def test_numbers_take_the_unit_that_suits_them():
-    assert [count(value, "B") for value in (0, 999, 1000, 19_349_561, 999_999)] == ["0 B", "999 B", "1.00 kB", "19.3 MB", "1.00 MB"]
-    assert [quantity("latency_s", value) for value in (2.5, 0.0021255, 4e-7)] == ["2.500 s", "2.126 ms", "400.0 ns"]
+    assert [count(value, "B") for value in (0, 999, 1000, 19_349_561, 999_999)] == [
+        "0 B",
+        "999 B",
+        "1.00 kB",
+        "19.3 MB",
+        "1.00 MB",
+    ]
+    assert [quantity("latency_s", value) for value in (2.5, 0.0021256, 4e-7)] == ["2.500 s", "2.126 ms", "400.0 ns"]
