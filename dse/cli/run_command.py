@@ -29,7 +29,7 @@ def run(arguments: argparse.Namespace) -> int:
         _say(f"error: {error}")
         return 1
     except KeyboardInterrupt as stop:
-        _say("; ".join(["interrupted", *getattr(stop, "__notes__", [])]))
+        _say("; ".join(["interrupted", *map(str, stop.args)]))
         return 128 + (signal.SIGTERM if isinstance(stop, Terminated) else signal.SIGINT)
     print_summary(study)
     return 0

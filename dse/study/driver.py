@@ -9,7 +9,7 @@ import signal
 import sys
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from dse.experiment import Experiment
@@ -79,7 +79,7 @@ def run_observed(
     folder = Path(out).expanduser() if out is not None else Path("results", safe_name(experiment.name))
     ray_workers.check_address(address)
     serving = any(model.requests_per_s for model in experiment.models)
-    with _stopping_on_sigterm(), warming_up(serving) as wait_for_compiler, Follower() as follower:
+    with _stopping_on_sigterm() as restore_handler, warming_up(serving) as wait_for_compiler, Follower() as follower:
         file = None if isinstance(source, Experiment) else Path(source)
         suite = load_suite(experiment, file, lambda name: observer.stage(f"Reading {name}"))
         with claimed(folder, suite) as journal:  # From here on the input is known to be right.
@@ -87,8 +87,8 @@ def run_observed(
             with _keeping_what_is_done(journal, follower):
                 if len(journal.trials) < planned_trials(suite.experiment):
                     observer.stage("Starting Ray")
-                    with ray_workers.connected(address, workers) as private:
-                        _stop_on_sigterm()  # Ray has just put in a handler of its own.
+                    with ray_workers.connected(address, workers, _jobs_at_once(suite)) as private:
+                        restore_handler()
                         observer.stage("Starting the workers")
                         wait_for_compiler(observer.notice)
                         _search(suite, journal, ray_workers.ray_evaluator(suite, workers, private), observer, follower)
@@ -114,6 +114,11 @@ def _search(suite: Suite, journal: Journal, evaluate: Evaluator, observer: Obser
         follower.warn_of_trouble()
 
 
+def _jobs_at_once(suite: Suite) -> int:
+    experiment = suite.experiment
+    return min(experiment.batch_size or experiment.trials, experiment.trials) * len(suite.parts)
+
+
 def _write_report(folder: Path) -> None:
     from dse.reporting import write_report
 
@@ -137,27 +142,31 @@ def _keeping_what_is_done(journal: Journal, follower: Follower) -> Iterator[None
         if isinstance(error, OSError):
             raise StudyError(f"cannot write the results: {error}; {kept}") from error
         if isinstance(error, KeyboardInterrupt):
-            error.add_note(kept)
+            raise KeyboardInterrupt(kept) from None
         raise
 
 
 @contextlib.contextmanager
-def _stopping_on_sigterm() -> Iterator[None]:
-    before = signal.getsignal(signal.SIGTERM)
-    _stop_on_sigterm()
+def _stopping_on_sigterm() -> Iterator[Callable[[], object]]:
+    """Gives a function that puts the handler back, for when a library has put in its own."""
+    before, received = signal.getsignal(signal.SIGTERM), []
+    if before is None or threading.current_thread() is not threading.main_thread():
+        yield lambda: None
+        return
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        raise KeyboardInterrupt  # The one exception that Ray's waits let through, though as a new one.
+
+    signal.signal(signal.SIGTERM, stop)
     try:
-        yield
+        yield lambda: signal.signal(signal.SIGTERM, stop)
+    except KeyboardInterrupt as interrupt:
+        if received:
+            raise Terminated(*interrupt.args) from None
+        raise
     finally:
-        if before is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, before)
-
-
-def _stop_on_sigterm() -> None:
-    def stop(*_: object) -> None:
-        raise Terminated
-
-    if threading.current_thread() is threading.main_thread():
-        signal.signal(signal.SIGTERM, stop)
+        signal.signal(signal.SIGTERM, before)
 
 
 def _check_count(name: str, count: object, most: int) -> None:

@@ -59,7 +59,8 @@ class Follower:
             self._listener.join(0.1)
         if not self._listener.is_alive() and self._process.wait() == 0:
             return None
-        return without_password(f"MLflow at {self.uri} is behind ({self._error or 'it did not answer in time'})")
+        silence = "it did not answer in time" if self._listener.is_alive() else "the process that logs to it died"
+        return without_password(f"MLflow at {self.uri} is behind ({self._error or silence})")
 
     def __enter__(self) -> Self:
         return self

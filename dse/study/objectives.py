@@ -32,12 +32,13 @@ def pareto_front(points: Sequence[Sequence[float]]) -> list[int]:
 
 
 def knee(front: Sequence[Sequence[float]]) -> int:
-    """The position of the point nearest to the best of every objective at once; of equally near ones, the first.
+    """The position of the point nearest to the best of every objective at once.
 
     Each objective is taken as its logarithm and scaled to the front's range. On a linear scale one tiny, slow design
-    would stretch the latency axis until every useful design looked equally fast.
+    would stretch the latency axis until every useful design looked equally fast. Of equally near points, as the
+    two of a two-point front are, the one with the lower geometric mean wins, and then the first.
     """
     logs = np.log(np.maximum(front, np.finfo(float).tiny))
     spans = np.ptp(logs, axis=0)
     scaled = (logs - logs.min(axis=0)) / np.where(spans > 0, spans, 1)
-    return int(np.argmin((scaled**2).sum(axis=1)))
+    return int(np.lexsort((logs.sum(axis=1).round(12), (scaled**2).sum(axis=1).round(12)))[0])

@@ -6,9 +6,11 @@ import os
 import secrets
 import site
 import socket
+import sys
 import tempfile
 import time
 import uuid
+import warnings
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from pathlib import Path
@@ -24,7 +26,7 @@ from dse.study.dispatch import Died, Dispatcher, Done
 from dse.study.evaluation import Evaluator, Suite
 from dse.study.provenance import build
 from simulator.cache_folder import cache_folder
-from simulator.errors import InputError
+from simulator.errors import InputError, ModelingWarning
 
 CONNECT_TIMEOUT_S = 10
 RECOUNT_INTERVAL_S = 2.0
@@ -48,14 +50,14 @@ def check_address(address: str | None) -> None:
 
 
 @contextlib.contextmanager
-def connected(address: str | None, workers: int | None) -> Iterator[bool]:
+def connected(address: str | None, workers: int | None, jobs_at_once: int = sys.maxsize) -> Iterator[bool]:
     """Ray, for the length of the block; gives whether the cluster is ours alone. An open connection is left open."""
     import ray
 
     if ray.is_initialized():
         yield False
     elif address == "local" or (address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ):
-        with _private_cluster(workers):
+        with _private_cluster(_local_workers(workers, jobs_at_once)):
             yield True
     else:  # Inside `ray job submit`, the job's cluster is meant.
         try:
@@ -63,6 +65,8 @@ def connected(address: str | None, workers: int | None) -> Iterator[bool]:
         except (ConnectionError, RuntimeError, ValueError) as error:
             raise StudyError(f"cannot join the Ray cluster at {address or 'auto'}: {error}") from None
         try:
+            if not ray.cluster_resources().get("CPU"):
+                warnings.warn("the cluster has no cores yet; the study waits for some", ModelingWarning, stacklevel=1)
             yield False
         finally:
             ray.shutdown()
@@ -149,8 +153,20 @@ def _checked_task(driver_build: str) -> Callable[..., Done | str]:
     return evaluate_pairs
 
 
+def _local_workers(wanted: int | None, jobs_at_once: int) -> int:
+    """Each takes seconds to start and memory to keep, so no more are started than can be kept busy."""
+    from ray._private.utils import get_num_cpus
+
+    cores = get_num_cpus(override_docker_cpu_warning=True)  # It knows a container's quota.
+    cores = max(1, min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores)
+    if wanted and wanted > 2 * cores:
+        warnings.warn(f"this machine has {cores} cores, so {cores} workers are used", ModelingWarning, stacklevel=1)
+        wanted = None
+    return min(wanted or cores, jobs_at_once)
+
+
 @contextlib.contextmanager
-def _private_cluster(workers: int | None) -> Iterator[None]:
+def _private_cluster(workers: int) -> Iterator[None]:
     import ray
     from ray._raylet import AuthenticationTokenLoader
 
@@ -191,6 +207,7 @@ def loopback_only(home: Path) -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this binds Ray to 127.0.0.1.
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_worker_niceness": "0",  # At Ray's own 15, any other busy program would starve the study.
     }
     with contextlib.ExitStack() as stack:
         stack.enter_context(mock.patch.dict(os.environ, environment))
@@ -202,15 +219,22 @@ def loopback_only(home: Path) -> Iterator[None]:
 
 
 def _shut_down(started: set[psutil.Process]) -> None:
-    """`ray.shutdown` returns while workers and agents are still running, so they are ended and awaited here."""
+    """Ray would wait a second for its own processes, and then leave workers and agents running. All are ended here."""
     import ray
+    from ray._private.node import Node
 
     family = list(started)
     for process in started:
         with contextlib.suppress(psutil.Error):
             family += process.children(recursive=True)
+    kill_all_processes = Node.kill_all_processes
+
+    def kill_at_once(node: Node, **options: bool) -> None:
+        kill_all_processes(node, **options | {"allow_graceful": False, "wait": True})
+
     try:
-        ray.shutdown()
+        with mock.patch.object(Node, "kill_all_processes", kill_at_once):
+            ray.shutdown()
     finally:
         for process in family:
             with contextlib.suppress(psutil.Error):

@@ -28,3 +28,4 @@ def test_the_knee_is_the_bend_whatever_the_units():
     front = [(1, 1000), (2, 2), (30, 1.5), (1000, 1)]
     assert knee(front) == knee([(a * 1e-6, b * 50) for a, b in front]) == 1
     assert knee([(3, 4)]) == 0
+    assert knee([(268, 10.7), (73.8, 13.8)]) == 1  # 3.6 times better in one, for 29% in the other.
