@@ -53,7 +53,7 @@ def run(space: EnumeratedSpace, sampler: str, minimize: tuple[str, ...], seed: i
         if reached or (sampler != "auto" and thinking_s > PATIENCE_S):
             break
         start = time.process_time()
-    return Run(trial.number + 1, thinking_s + space.charged_s, reached)
+    return Run(trial.number + 1, float(thinking_s + space.charged_s), bool(reached))
 
 
 def near_optimum(optimum: float) -> Goal:
