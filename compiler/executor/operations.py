@@ -24,8 +24,8 @@ def function_of(node: Node, recording: Recording, first_row: int = 0) -> Functio
     def softmax(scores: Tensor, *mask: Tensor) -> list[Tensor]:
         rows, keys = np.arange(len(scores)) + first_row, np.arange(scores.shape[1])
         attention, masks = recording.workload.ops[node.origin], [to_numpy(tensor) for tensor in mask]
-        masked = mask_scores(attention, recording.workload, to_numpy(scores), masks, rows, keys)
-        return [to_torch(masked).softmax(1).masked_fill(to_torch(np.isneginf(masked).all(1, keepdims=True)), 0)]
+        masked = to_torch(mask_scores(attention, recording.workload, to_numpy(scores), masks, rows, keys))
+        return [masked.softmax(1).masked_fill(masked.isneginf().all(1, keepdim=True), 0)]
 
     return softmax
 

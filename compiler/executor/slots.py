@@ -77,7 +77,8 @@ class Slots:
 
     def read_operands(self, command: Command, addresses: Mapping[int, int]) -> dict[Feed, np.ndarray]:
         """The tile of every operand of some parts: from the part's slot or, if it is resident, in place."""
-        tile, values = command.tile, {}
+        tile = command.tile
+        values: dict[Feed, np.ndarray] = {}
         for part, address in addresses.items():
             if feeds := self.streamed[part]:
                 blocks = [(feed.held(tile).shape, feed.operand.element_bytes) for feed in feeds]

@@ -5,29 +5,10 @@ from functools import cache
 import pytest
 import torch
 
+from benchmarks.verify_models import MACHINES
 from compiler.executor import verify
 from compiler.frontends.pytorch import record
 from dse.zoo import build_model
-from simulator.hardware import Hardware
-from tests.compiler.executor.random_cases import SWITCHES
-
-MACHINES = {
-    "edge": Hardware(),
-    "tiny, with every switch off": Hardware(
-        array_rows=8, array_cols=16, dataflow="os", sram_kib=16, dtype="float16", **dict.fromkeys(SWITCHES, False)
-    ),
-    "four large cores": Hardware(
-        array_rows=128,
-        array_cols=128,
-        arrays_per_core=2,
-        cores=4,
-        vector_lanes=1024,
-        dataflow="is",
-        sram_kib=32_768,
-        dram_gb_s=900,
-        dtype="bfloat16",
-    ),
-}
 
 
 @cache
