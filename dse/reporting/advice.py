@@ -4,6 +4,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
 from dse.cli.units import quantity
+from dse.experiment import Experiment
 from dse.reporting.causes import suite_time_by_cause, time_by_cause
 from dse.reporting.specialists import Specialist
 from dse.reporting.steps import Step
@@ -13,7 +14,6 @@ from dse.reporting.wording import (
     METRIC_NAMES,
     bare,
     change,
-    counted,
     design_text,
     limit_amount,
     limits_text,
@@ -50,7 +50,9 @@ def recommendation(study: Study) -> str:
 
 def reasons(subject: Subject, steps: Sequence[Step], own_bests: Sequence[Specialist]) -> dict[str, str]:
     """By heading. One that the data has nothing to say on is left out."""
+    design = design_text(subject.hardware, subject.experiment.space)
     found = {
+        "The closest design": f"Trial {subject.trial} has {design}." if subject.study.best is None else "",
         "What it gives up": " ".join(_gives_up(subject, own_bests)),
         "What limits it": " ".join(_limited_by(subject)),
         "The next mm²": " ".join(_next_area(subject, steps)),
@@ -60,6 +62,10 @@ def reasons(subject: Subject, steps: Sequence[Step], own_bests: Sequence[Special
 
 def step_text(step: Step) -> str:
     return f"{step.key} from {setting(step.key, step.start)} to {setting(step.key, step.value)}"
+
+
+def effect_text(step: Step, metrics: Iterable[str], experiment: Experiment) -> str:
+    return listed(f"{more_or_less(step.change(m))} {metric_name(m, experiment)}" for m in dict.fromkeys(metrics))
 
 
 def against(study: Study, trial: int, other: int, metrics: Iterable[str]) -> str:
@@ -77,18 +83,14 @@ def _why_none(study: Study) -> str:
         return f"There is nothing to recommend: {study.why_infeasible}."
     limits = experiment.limits
     misses = listed(
-        f"{metric_name(metric, experiment)} of {quantity(metric, study.value(closest, metric))} is "
-        f"{percent(change(study.value(closest, metric), limits[metric]))} over the limit of "
-        f"{limit_amount(metric, limits[metric])}"
+        f"{percent(change(study.value(closest, metric), limits[metric]))} over on {metric_name(metric, experiment)} "
+        f"({quantity(metric, study.value(closest, metric))} against {limit_amount(metric, limits[metric])})"
         for metric in broken_limits(study.records[closest].outcome, experiment)
     )
     complete = [trial.outcome for trial in study.records if trial.outcome.meets({})]
     unmet = [name for name in limits if all(outcome.value(name) > limits[name] for outcome in complete)]
     binding = f"the limit on {' or '.join(metric_name(name, experiment) for name in unmet)}"
-    return (
-        f"No design tried meets {binding if unmet else 'all the limits at once'}: the closest has "
-        f"{design_text(study.hardware(closest), experiment.space)}, and its {misses}."
-    )
+    return f"No design tried meets {binding if unmet else 'all the limits at once'}: the closest is {misses}."
 
 
 def _gives_up(subject: Subject, own_bests: Sequence[Specialist]) -> Iterator[str]:
@@ -138,26 +140,25 @@ def _limited_by(subject: Subject) -> Iterator[str]:
 
 def _next_area(subject: Subject, steps: Sequence[Step]) -> Iterator[str]:
     experiment = subject.experiment
-    metric = merits(experiment)[0]
-    name = metric_name(metric, experiment)
-    priced = [step for step in steps if step.outcome.meets({}) and step.gain_per_mm2(metric) is not None]
+    metrics = merits(experiment)
+    priced = [step for step in steps if step.outcome.meets({}) and step.added_mm2]
 
     def rate(step: Step) -> float:
-        return step.gain_per_mm2(metric) or 0.0
+        """Over all the objectives, or what one of them does not need would look free."""
+        return sum(step.gain_per_mm2(metric) or 0.0 for metric in metrics)
 
     larger = [step for step in priced if step.added_mm2 > 0]
-    if gains := [step for step in larger if step.change(metric) < -NEGLIGIBLE]:
-        step = max(gains, key=rate)
-        broken = listed(metric_name(limit, experiment) for limit in broken_limits(step.outcome, experiment))
+    if best := max((step for step in larger if rate(step) * step.added_mm2 > NEGLIGIBLE), key=rate, default=None):
+        broken = listed(metric_name(limit, experiment) for limit in broken_limits(best.outcome, experiment))
         yield (
-            f"Take {step_text(step)}: {more_or_less(step.change(metric))} {name} for "
-            f"{quantity(AREA, step.added_mm2)}{f', which breaks the limit on {broken}' if broken else ''}."
+            f"Take {step_text(best)}: {effect_text(best, metrics, experiment)} for "
+            f"{quantity(AREA, best.added_mm2)}{f', which breaks the limit on {broken}' if broken else ''}."
         )
     elif larger:
-        yield f"None of the {counted(len(larger), 'step')} to a larger design lowers {name} by {percent(NEGLIGIBLE)}."
-    if smaller := [step for step in priced if step.added_mm2 < 0]:
-        step = min(smaller, key=rate)
+        yield f"No single step to a larger design gains as much as {percent(NEGLIGIBLE)}."
+    cheapest = min((step for step in priced if step.added_mm2 < 0), key=rate, default=None)
+    if cheapest and not (best and best.key == cheapest.key):
         yield (
-            f"The cheapest to give back is {step_text(step)}: {quantity(AREA, -step.added_mm2)} for "
-            f"{more_or_less(step.change(metric))} {name}."
+            f"The cheapest to give back is {step_text(cheapest)}: {quantity(AREA, -cheapest.added_mm2)} for "
+            f"{effect_text(cheapest, metrics, experiment)}."
         )

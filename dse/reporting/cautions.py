@@ -4,10 +4,10 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from dse.reporting.advice import NEGLIGIBLE, against, step_text
+from dse.reporting.advice import NEGLIGIBLE, against, effect_text, step_text
 from dse.reporting.steps import Step
 from dse.reporting.subject import AREA, Subject, broken_limits, merits
-from dse.reporting.wording import bare, change, counted, listed, metric_name, more_or_less, percent, setting
+from dse.reporting.wording import bare, change, counted, listed, metric_name, percent, setting
 from dse.study.evaluation import State
 from dse.study.results import Study
 from dse.study.search import planned_trials
@@ -56,8 +56,7 @@ def _outcome_text(subject: Subject, step: Step) -> str:
     experiment = subject.experiment
     if not step.outcome.meets({}):
         return "does not run the suite"
-    metrics = dict.fromkeys([*experiment.minimize, merits(experiment)[0]])
-    text = "gives " + listed(f"{more_or_less(step.change(m))} {metric_name(m, experiment)}" for m in metrics)
+    text = f"gives {effect_text(step, [*experiment.minimize, *merits(experiment)], experiment)}"
     if broken := listed(metric_name(metric, experiment) for metric in broken_limits(step.outcome, experiment)):
         return f"{text} and breaks the limit on {broken}"
     return f"{text}, within the limits" if experiment.limits else text

@@ -1,10 +1,12 @@
 """The design that a report is about, and the designs around it."""
 
+import math
 from functools import cached_property
 
 from dse.experiment import Experiment
 from dse.reporting.wording import bare
 from dse.study.evaluation import Outcome, State
+from dse.study.provenance import build
 from dse.study.results import Study
 from simulator.hardware import Value
 from simulator.report import Report
@@ -37,9 +39,11 @@ class Subject:
         self.hardware = study.hardware(trial)
         self.point = dict(study.records[trial].point)
         self.outcome = study.evaluate(self.hardware)
+        recorded = study.records[trial].outcome.metrics
+        self.is_stale = not all(math.isclose(self.outcome.value(metric), recorded[metric]) for metric in recorded)
         # Numbers from another version of the simulator must not be set against today's.
-        self.is_stale = self.outcome != study.records[trial].outcome
-        self._known = {} if self.is_stale else {trial.point: trial.outcome for trial in study.records}
+        comparable = not self.is_stale and self.experiment.resolved["versions"]["npu-dse"] == build()
+        self._known = {trial.point: trial.outcome for trial in study.records} if comparable else {}
 
     def with_setting(self, key: str, value: Value) -> Outcome:
         """The design with one key changed, simulated now unless a trial has done so."""

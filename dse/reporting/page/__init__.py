@@ -92,10 +92,10 @@ def _key_figures(study: Study, trial: int) -> list[dict[str, Any]]:
 
 def _design(subject: Subject, steps: Sequence[Step]) -> dict[str, Any]:
     experiment, reports = subject.experiment, subject.reports
-    own_bests, effects, merit = specialists(subject.study), effects_around(subject), merits(experiment)[0]
+    own_bests, effects, priced = specialists(subject.study), effects_around(subject), merits(experiment)
     effect_charts: dict[str, list[Figure]] = {
         wording.metric_name(metric, experiment): search_charts.effect_charts(subject, effects, metric)
-        for metric in dict.fromkeys([*experiment.minimize, merit])
+        for metric in dict.fromkeys([*experiment.minimize, *priced])
         if effects
     }
     most_layers = max(min(MOST_LAYERS_OF_A_MODEL, MOST_LAYERS // max(len(reports), 1)), 1)
@@ -119,11 +119,13 @@ def _design(subject: Subject, steps: Sequence[Step]) -> dict[str, Any]:
         "energy": design_charts.energy_chart(reports),
         "area": design_charts.area_chart(area_by_unit_mm2(subject.hardware)),
         "models": models,
-        "merit": wording.metric_name(merit, experiment),
         "steps": tables.steps_table(subject, steps),
         "gains": {
-            "Adding area": design_charts.gains_chart(subject, steps, merit, 1),
-            "Removing area": design_charts.gains_chart(subject, steps, merit, -1),
+            f"{verb} area: {wording.metric_name(metric, experiment)}": design_charts.gains_chart(
+                subject, steps, metric, sign
+            )
+            for metric in priced
+            for verb, sign in (("Adding", 1), ("Removing", -1))
         },
         "specialists": tables.specialists_table(subject.study, own_bests) if own_bests else None,
     }

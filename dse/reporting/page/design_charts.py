@@ -96,7 +96,7 @@ def roofline_chart(report: Report, layers: dict[str, list[Any]], most_points: in
     ]
     whole = report.macs / report.dram_bytes if report.macs and report.dram_bytes else ridge
     known = [ridge, whole, *(macs[layer] / moved[layer] for layer in shown if moved[layer])]
-    left, right = min(known) / 2, max(known) * 3
+    left, right = min(*known, ridge / 5) / 2, max(known) * 3
 
     def describe(layer: int) -> list[str]:
         intensity = f"{macs[layer] / moved[layer]:,.1f} MACs a byte" if moved[layer] else "no DRAM traffic"
@@ -122,8 +122,8 @@ def roofline_chart(report: Report, layers: dict[str, list[Any]], most_points: in
     if report.macs and report.dram_bytes:
         texts = hover([["whole model", f"{percent(report.utilization)} of peak", f"{whole:,.1f} MACs a byte"]])
         where = {"x": [whole], "y": [rounded(report.macs / report.latency_s / 1e9)]}
-        marker = {"color": figures.RED, "symbol": "star", "size": 16, "line": {"color": "white", "width": 1}}
-        traces.append({"type": "scatter", "mode": "markers", "name": "model", "marker": marker, **where, **texts})
+        star = {"color": figures.RED, "symbol": "star", "size": 16, "line": {"color": "white", "width": 1}}
+        traces.append({"type": "scatter", "mode": "markers", "name": "model", "marker": star, **where, **texts})
     slowest_gmacs = min([left * hardware.dram_gb_s, *(macs[layer] / times_s[layer] / 1e9 for layer in shown)])
     x_axis = axis("MACs per byte of DRAM traffic", math.log10(right / left))
     return figure(traces, 330, xaxis=x_axis, yaxis=axis("GMAC/s", math.log10(peak_gmacs / slowest_gmacs)))

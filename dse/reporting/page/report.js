@@ -65,13 +65,21 @@ function rowsOf(designs, kind) {
   return [...designs.kinds.keys()].filter((row) => designs.kinds[row] === kind);
 }
 
+// Plotly's own range would leave a limit beyond all the designs on the frame.
+function zoomableAxis({ axis, values, limit }) {
+  const places = (limit ? [...values, limit.value] : values).map(axis.type === "log" ? Math.log10 : Number);
+  const [low, high] = [Math.min(...places), Math.max(...places)];
+  const room = 0.06 * (high - low || high || 1);
+  return { ...axis, range: [low - room, high + room], fixedrange: false };
+}
+
 function limitLine(metric, along, across) {
   if (!metric.limit) return [];
   const { value, text } = metric.limit;
   return [{
     type: "line", line: { color: "#5a6572", width: 1, dash: "dash" },
     [`${along}0`]: value, [`${along}1`]: value, [`${across}ref`]: "paper", [`${across}0`]: 0, [`${across}1`]: 1,
-    label: { text, textposition: "end", textangle: 0, xanchor: "right", yanchor: "top", padding: 4 },
+    label: { text, textposition: "end", textangle: 0, xanchor: "right", yanchor: along === "x" ? "top" : "bottom", padding: 4 },
   }];
 }
 
@@ -106,13 +114,13 @@ function listDesigns(designs, selected) {
 async function setUpPareto(element) {
   const designs = takeData(element);
   const pickers = { x: byId("x-metric"), y: byId("y-metric") };
-  const config = { ...CONFIG, displayModeBar: "hover", modeBarButtons: [["select2d", "zoom2d", "autoScale2d", "toImage"]] };
+  const config = { ...CONFIG, displayModeBar: "hover", modeBarButtons: [["select2d", "zoom2d", "resetScale2d", "toImage"]] };
   const draw = () => {
     const [x, y] = [pickers.x, pickers.y].map((picker) => designs.metrics[picker.selectedIndex]);
     const layout = {
       template: TEMPLATE,
-      xaxis: { ...x.axis, fixedrange: false },
-      yaxis: { ...y.axis, fixedrange: false },
+      xaxis: zoomableAxis(x),
+      yaxis: zoomableAxis(y),
       shapes: [...limitLine(x, "x", "y"), ...limitLine(y, "y", "x")],
       dragmode: matchMedia("(pointer: coarse)").matches ? false : "select", // A finger must still scroll the page.
     };

@@ -19,6 +19,7 @@ MOST_DESIGNS = 10_000
 MOST_BACKGROUND_POINTS = 1_500
 MOST_AXIS_VALUES = 64
 MOST_TICKS = 5
+FARTHEST_LIMIT = 2  # Times the largest value. A line further out would crowd the designs into a corner.
 
 
 def trade_off(study: Study) -> tuple[str, str, list[int]]:
@@ -46,16 +47,16 @@ def designs_data(study: Study, chosen: int) -> dict[str, Any]:
     for metric in shown_metrics(experiment):
         values, limit = [study.value(trial, metric) for trial in numbers], experiment.limits.get(metric)
         scale = Scale.of(metric, values)
-        metrics.append(
-            {
-                "key": metric,
-                "name": metric_name(metric, experiment),
-                "axis": scale.metric_axis(metric, experiment),
-                "values": scale(values),
-                "texts": [quantity(metric, value) for value in values],
-                "limit": limit and {"value": limit * scale.factor, "text": f"limit {limit_amount(metric, limit)}"},
-            }
-        )
+        column = {
+            "key": metric,
+            "name": metric_name(metric, experiment),
+            "axis": scale.metric_axis(metric, experiment),
+            "values": scale(values),
+            "texts": [quantity(metric, value) for value in values],
+        }
+        if limit and limit < FARTHEST_LIMIT * max(values):
+            column["limit"] = {"value": limit * scale.factor, "text": f"limit {limit_amount(metric, limit)}"}
+        metrics.append(column)
     kinds = dict.fromkeys(study.ranking, "feasible") | dict.fromkeys(front, "front")
     return {
         "trials": numbers,

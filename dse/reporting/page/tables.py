@@ -28,36 +28,35 @@ class Table(NamedTuple):
 
 def steps_table(subject: Subject, steps: Sequence[Step]) -> Table:
     experiment = subject.experiment
-    merit = merits(experiment)[0]
-    metrics = [metric for metric in dict.fromkeys([merit, *experiment.minimize, *experiment.limits]) if metric != AREA]
+    priced = merits(experiment)
+    limited = [metric for metric in experiment.limits if metric not in (*priced, AREA)]
 
-    def cell(step: Step, metric: str) -> str:
-        value = step.outcome.value(metric)
-        return f"{quantity(metric, value)} ({signed_percent(step.change(metric))})" if math.isfinite(value) else "–"
+    def value(step: Step, metric: str) -> str:
+        after = step.outcome.value(metric)
+        return f"{quantity(metric, after)} ({signed_percent(step.change(metric))})" if math.isfinite(after) else "–"
+
+    def worth(step: Step, metric: str) -> str:
+        gain = step.gain_per_mm2(metric)
+        return "–" if gain is None else f"{gain_text(abs(gain))} {'lost' if step.change(metric) > 0 else 'saved'}"
 
     def remark(step: Step) -> str:
         broken = listed(metric_name(metric, experiment) for metric in broken_limits(step.outcome, experiment))
-        remarks = [
-            step.outcome.reason or (broken and f"over on {broken}"),
-            "" if step.in_space else "outside the space",
-        ]
-        return "; ".join(filter(None, remarks))
-
-    def worth(step: Step, gain: float) -> str:
-        return f"{gain_text(abs(gain))} {'lost' if step.change(merit) > 0 else 'saved'}"
+        trouble = step.outcome.reason or (broken and f"over on {broken}")
+        return "; ".join(filter(None, [trouble, "" if step.in_space else "outside the space"]))
 
     rows = [
         [
             f"{step.key} {setting(step.key, step.start)} → {setting(step.key, step.value)}",
-            "–" if (gain := step.gain_per_mm2(merit)) is None else worth(step, gain),
             f"{step.added_mm2:+,.2f} mm²".replace("-", "−") if step.added_mm2 else "same",
-            *(cell(step, metric) for metric in metrics),
+            *(cell(step, metric) for metric in priced for cell in (value, worth)),
+            *(value(step, metric) for metric in limited),
             remark(step),
         ]
         for step in steps
     ]
-    names = [metric_name(metric, experiment) for metric in metrics]
-    return Table(["step", "per mm²", "area", *names, "remarks"], rows, f"<>>{'>' * len(metrics)}<")
+    names = [heading for metric in priced for heading in (metric_name(metric, experiment), "per mm²")]
+    names += (metric_name(metric, experiment) for metric in limited)
+    return Table(["step", "area", *names, "remarks"], rows, f"<>{'>' * len(names)}<")
 
 
 def specialists_table(study: Study, own_bests: Sequence[Specialist]) -> Table:
@@ -112,17 +111,26 @@ def models_table(subject: Subject) -> Table:
 
 
 def layers_table(report: Report, layers: dict[str, list[Any]]) -> Table:
-    longest = sorted(range(len(layers["name"])), key=lambda layer: -layers["cycles"][layer])[:LONGEST_LAYERS]
+    """The longest layers. Those that repeat, as a transformer's do, make one row."""
+    alike: dict[tuple[Any, ...], list[int]] = defaultdict(list)
+    for layer, name in enumerate(layers["name"]):
+        alike[_without_numbers(name), *(layers[column][layer] for column in ("ops", "macs", "bound"))].append(layer)
+
+    def total(column: str, group: list[int]) -> float:
+        return sum(layers[column][layer] for layer in group)
+
     rows = [
         [
-            layers["name"][layer],
-            quantity("latency_s", layers["latency_s"][layer]),
-            percent(layers["cycles"][layer] / max(report.cycles, 1)),
-            percent(layers["utilization"][layer]),
-            LABELS.get(layers["bound"][layer], layers["bound"][layer]),
-            layers["ops"][layer][:80],
+            layers["name"][group[0]] + (f" and {len(group) - 1:,} alike" if group[1:] else ""),
+            quantity("latency_s", total("latency_s", group)),
+            percent(total("cycles", group) / max(report.cycles, 1)),
+            percent(total("macs", group) / max(total("cycles", group), 1) / report.hardware.peak_macs_per_cycle),
+            LABELS.get(bound, bound),
+            ops[:80],
         ]
-        for layer in longest
+        for (_, ops, _, bound), group in sorted(alike.items(), key=lambda item: -total("cycles", item[1]))[
+            :LONGEST_LAYERS
+        ]
     ]
     return Table(["longest layers", "time", "share", "array use", "bound by", "ops"], rows, "<>>><<")
 
@@ -132,7 +140,7 @@ def troubles_table(study: Study) -> Table:
     by_kind: dict[tuple[str, str], list[Trial]] = defaultdict(list)
     for trial in study.records:
         if trial.outcome.state != State.COMPLETE:
-            by_kind[trial.outcome.state, re.sub(r"\d[\d.,]*", "", trial.outcome.reason or "")].append(trial)
+            by_kind[trial.outcome.state, _without_numbers(trial.outcome.reason or "")].append(trial)
     kinds = sorted(by_kind.values(), key=len, reverse=True)
     rows = [
         [f"{len(trials):,}", str(trials[0].outcome.state), f"trial {trials[0].number}: {trials[0].outcome.reason}"]
@@ -141,3 +149,7 @@ def troubles_table(study: Study) -> Table:
     if rest := sum(map(len, kinds[MOST_REASONS:])):
         rows.append([f"{rest:,}", "", "other reasons, which trials.parquet lists"])
     return Table(["trials", "state", "such as"], rows, "><<")
+
+
+def _without_numbers(text: str) -> str:
+    return re.sub(r"\d+([.,]\d+)*", "", text)

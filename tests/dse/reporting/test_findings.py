@@ -192,6 +192,17 @@ def test_only_a_winner_on_the_edge_is_warned_of(tmp_path, limits, edge):
         assert "for 0.25 mm², which breaks the limit on area" in page.reasons
 
 
+def test_the_next_area_is_weighed_by_every_objective(tmp_path):
+    space = {"dram_gb_s": (32.0, 64.0), "sram_kib": (512, 1024), "array_size": (64,)}
+    objectives = ("square.latency_s", "thin.latency_s")
+    _, page = reported(tmp_path, space=space, sampler="grid", trials=4, limits={}, minimize=objectives)
+    advice = page.reasons.partition("The cheapest to give back is ")[2]
+    assert advice.startswith("sram_kib")
+    assert "square latency" in advice
+    assert "thin latency" in advice
+    assert len(page.charts["gains"]) == 4
+
+
 def test_a_better_neighbour_that_the_search_missed_is_named(tmp_path):
     study, page = reported(tmp_path, space={"dram_gb_s": tuple(map(float, range(1, 8)))}, trials=1, limits={})
     assert study.hardware().dram_gb_s < 7

@@ -6,6 +6,11 @@ CHARTS = {"pareto", "progress", "effect", "causes", "energy", "area", "layers", 
 MARKS_OF_VISIBLE_CHARTS = """() => [...document.querySelectorAll('.chart')]
     .filter((chart) => chart.offsetWidth)
     .map((chart) => [chart.dataset.chart, chart.querySelectorAll('.cartesianlayer .point').length])"""
+POINTS_OUT_OF_VIEW = """() => [...document.querySelectorAll('.chart .scatterlayer .point')].filter((point) => {
+    const box = point.getBoundingClientRect(), x = box.x + box.width / 2, y = box.y + box.height / 2;
+    const plot = point.closest('.chart').querySelector('.nsewdrag').getBoundingClientRect();
+    return x < plot.left || x > plot.right || y < plot.top || y > plot.bottom;
+}).length"""
 
 
 def open_report(tab, study):
@@ -23,6 +28,7 @@ def open_report(tab, study):
 def drawn_charts(tab):
     marks = tab.evaluate(MARKS_OF_VISIBLE_CHARTS)
     assert all(count for _, count in marks), marks
+    assert tab.evaluate(POINTS_OUT_OF_VIEW) == 0
     return {kind for kind, _ in marks}
 
 

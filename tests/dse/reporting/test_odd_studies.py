@@ -12,7 +12,7 @@ import pytest
 import dse
 from dse.cli import main
 from dse.reporting import write_report
-from dse.reporting.page import design_charts, search_charts
+from dse.reporting.page import design_charts, search_charts, tables
 from dse.study.evaluation import Outcome, State, failure
 from dse.zoo import load_workload
 from tests.dse.reporting.pages import HOSTILE, Page, number, reported
@@ -32,9 +32,8 @@ def test_nothing_feasible_names_the_binding_limit_and_how_near(tmp_path):
     limits = {"latency_s": 1.0, "area_mm2": smallest_mm2 / 1.25}
     _, page = reported(tmp_path, space=space, sampler="grid", trials=2, limits=limits)
 
-    assert page.recommendation.startswith("No design tried meets the limit on area: the closest has")
-    assert "4 GB/s" in page.recommendation
-    assert "is 25% over the limit" in page.recommendation
+    assert page.recommendation.startswith("No design tried meets the limit on area: the closest is 25% over")
+    assert "4 GB/s of DRAM" in page.reasons
     assert page.charts["pareto"][0]["chosenName"] == "closest"
     assert "progress" not in page.charts
 
@@ -166,6 +165,15 @@ def test_bars_that_merge_layers_keep_all_the_time():
     assert len({x for trace in chart["data"] for x in trace["x"]}) == 5
     unit_s = number("1 " + chart["layout"]["yaxis"]["title"]["text"].removeprefix("time (").rstrip(")"))
     assert sum(sum(trace["y"]) for trace in chart["data"]) * unit_s == pytest.approx(report.latency_s, rel=1e-5)
+
+
+def test_repeated_layers_make_one_row():
+    report = dse.simulate(load_workload("bert_base"))
+    name, _, share, *_ = tables.layers_table(report, report.layer_columns()).rows[0]
+    first = report.layers["name"].to_pylist().index(name.partition(" and ")[0])
+    alike = int(name.split()[-2]) + 1
+    assert 1 < alike <= 12
+    assert float(share[:-1]) == pytest.approx(100 * alike * report.layer_rows["cycles"][first] / report.cycles, rel=0.1)
 
 
 def test_the_command_is_repeatable_and_imports_nothing_heavy(tmp_path):
