@@ -51,6 +51,8 @@ def calibrate(model: nn.Module, *inputs: Any, **keyword_inputs: Any) -> None:
     """Sets each batch norm to the statistics of these inputs. Else random weights let activations die or explode."""
 
     def set_statistics(norm: Any, arguments: tuple[Tensor]) -> None:
+        if not arguments[0].numel():  # A detector's head, where nothing was found.
+            return
         values = arguments[0].transpose(0, 1).flatten(1)
         if values.shape[1] < _FEWEST_VALUES_FOR_STATISTICS:
             values = values.flatten()

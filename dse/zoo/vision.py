@@ -48,6 +48,8 @@ def _family(name: ModelName) -> str:
 
 def _construct(name: ModelName, with_numbers: bool) -> nn.Module:
     options: dict[str, Any] = {"weights_backbone": None} if _family(name) in ("detection", "segmentation") else {}
+    if "rcnn" in models.get_model_builder(name.target).__module__:
+        options["box_score_thresh"] = 0.0  # Else random weights find nothing, and a mask head would never run.
     options |= name.options
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The default weight initialization", FutureWarning)
