@@ -14,8 +14,14 @@ CHIPS = {
         "vector_lanes": 256,
     },
     "TPUv4i": {
-        **{"array_size": 128, "arrays_per_core": 4, "dtype": "bfloat16", "clock_mhz": 1050, "vector_lanes": 1024},
-        **{"sram_kib": 144 * 1024, "dram_gb_s": 614, "dram_type": "hbm"},
+        "array_size": 128,
+        "arrays_per_core": 4,
+        "dtype": "bfloat16",
+        "clock_mhz": 1050,
+        "sram_kib": 144 * 1024,
+        "dram_gb_s": 614,
+        "dram_type": "hbm",
+        "vector_lanes": 1024,
     },
 }
 

@@ -1,13 +1,15 @@
 """`dse simulate`: one model on one design."""
 
 import argparse
+import contextlib
 import json
 import sys
 import warnings
 from collections import Counter
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+from compiler.workload import Workload
 from dse.cli.options import add_hardware_options, add_input_option, hardware_of, print_table
 from dse.cli.units import count, quantity
 from dse.study.names import printable
@@ -15,6 +17,9 @@ from dse.zoo import build_model, load_workload
 from simulator.errors import ModelingWarning
 from simulator.hardware import Hardware
 from simulator.report import Report
+
+if TYPE_CHECKING:
+    from compiler.executor import Verification
 
 MOST_OPS_SHOWN = 4
 
@@ -38,6 +43,7 @@ def run(arguments: argparse.Namespace) -> int:
     if report.host_ops:
         names = ", ".join(dict.fromkeys(report.host_ops))
         warnings.warn(f"costed as trips to the host, for want of a cost model: {names}", ModelingWarning, stacklevel=1)
+    verification = _verify(arguments, workload, hardware) if arguments.verify else None
     if arguments.trace:
         from dse.reporting.trace import write_trace
 
@@ -48,7 +54,10 @@ def run(arguments: argparse.Namespace) -> int:
         _print_report(arguments.model, report)
     if arguments.trace:
         print(f"Wrote {printable(arguments.trace)}; open it at https://ui.perfetto.dev", file=sys.stderr)
-    return _verify(arguments, hardware) if arguments.verify else 0
+    if verification is None:
+        return 0
+    print(printable(verification), file=sys.stderr if arguments.json or not verification.matches else sys.stdout)
+    return 0 if verification.matches else 1
 
 
 def _print_report(model: str, report: Report) -> None:
@@ -91,11 +100,14 @@ def _describe(hardware: Hardware) -> str:
     return f"{cores}, {hardware.dram_gb_s:,g} GB/s, {hardware.clock_mhz:,g} MHz"
 
 
-def _verify(arguments: argparse.Namespace, hardware: Hardware) -> int:
-    from compiler.executor import verify
+def _verify(arguments: argparse.Namespace, workload: Workload, hardware: Hardware) -> "Verification":
+    import torch
+
+    from compiler.executor import check_size, verify
     from compiler.frontends.pytorch import record
 
+    check_size(workload, hardware)
     example = build_model(arguments.model, arguments.input)
-    result = verify(record(example.model, *example.args, **example.kwargs), hardware)
-    print(printable(result), file=sys.stderr if arguments.json or not result.matches else sys.stdout)
-    return 0 if result.matches else 1
+    # As the zoo captures: a module runs inference, and a plain callable may be a training step.
+    with torch.set_grad_enabled(not isinstance(example.model, torch.nn.Module)), contextlib.redirect_stdout(sys.stderr):
+        return verify(record(example.model, *example.args, **example.kwargs), hardware)
