@@ -58,7 +58,7 @@ def _page_of(uri: str, folder: str | None) -> str:
         catch_up(study.folder)
     from dse.study.tracking import runs_page
 
-    return runs_page(uri, study and study.id)
+    return runs_page(uri, study.id if study else None)
 
 
 def _free_port(wanted: int | None) -> int:

@@ -32,7 +32,7 @@ class Tasks(Protocol):
     def capacity(self) -> tuple[int, int]:
         """The number of workers now, and of tasks to keep in flight."""
 
-    def submit(self, jobs: Sequence[Any]) -> Hashable: ...
+    def submit(self, jobs: Sequence[Any], /) -> Hashable: ...
 
     def wait(self, handles: Sequence[Any]) -> list[tuple[Any, Done | Died]]:
         """Some tasks that have ended; none if that takes long."""

@@ -91,7 +91,9 @@ def run_observed(
                         restore_handler()
                         observer.stage("Starting the workers")
                         wait_for_compiler(observer.notice)
-                        _search(suite, journal, ray_workers.ray_evaluator(suite, workers, private), observer, follower)
+                        evaluate = ray_workers.ray_evaluator(suite, workers, private)
+                        suite.warm_up()  # For the report, while there is nothing to do but wait for the workers.
+                        _search(suite, journal, evaluate, observer, follower)
                 observer.stage("Writing the results")
                 study = Study.of(journal)
                 write_results(study)

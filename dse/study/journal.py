@@ -111,7 +111,7 @@ def _trial_of(record: dict[str, Any], experiment: Experiment) -> Trial:
 
 def _experiment_of(fields: dict[str, Any]) -> Experiment:
     """Not read as an experiment file is, since the files that its models came from may be long gone."""
-    nested = {
+    nested: dict[str, Any] = {
         "models": tuple(ModelEntry(**model) for model in fields["models"]),
         "hardware": Hardware(**fields["hardware"]),
         "space": {key: tuple(axis) for key, axis in fields["space"].items()},

@@ -49,7 +49,7 @@ class Tracker:
         if (view_tag := VIEW_TAG + study_id) not in self._home.tags:
             view = json.dumps(table_view(experiment, study_id))
             self._client.set_experiment_tag(self._home.experiment_id, view_tag, view)
-        self._engine = _engine_of(uri) if database else None
+        self._engine: Any = _engine_of(uri) if database else None
         self._unfinished: dict[int, str] = {}  # Trials whose runs a crash left running.
         self._run_ids = self._logged_in_database() if database else self._logged_on_server()
 
@@ -159,7 +159,7 @@ class Tracker:
         for number, record in records.items():
             # Rising ids keep the inserts near one another in the tables' indexes.
             run_id = run_ids[number] = f"{self._study_id}{int(self._home.experiment_id):08x}{number:08x}"
-            run = {"run_uuid": run_id}
+            run: dict[str, Any] = {"run_uuid": run_id}
             rows[schema.SqlRun].append(
                 run
                 | {"name": record.name, "status": record.status, "experiment_id": int(self._home.experiment_id)}
@@ -175,8 +175,8 @@ class Tracker:
         if rows:
             rows[schema.SqlLatestMetric] = rows[schema.SqlMetric]
         with self._engine.begin() as connection:
-            for table, values in rows.items():
-                connection.execute(table.__table__.insert(), values)
+            for table, its_rows in rows.items():
+                connection.execute(table.__table__.insert(), its_rows)
         return run_ids
 
 

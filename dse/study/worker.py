@@ -27,11 +27,16 @@ class _Overdue(BaseException):
 def run_chunk(key: str, pickled_suite: Any, jobs: Sequence[Job]) -> Done:
     if key not in _kept:
         _kept.clear()
-        suite = pickle.loads(pickled_suite)
-        suite.warm_up()
+        # Workloads and Numba make many objects that live for good. Collections that walked them would free nothing.
+        gc.disable()
+        try:
+            suite = pickle.loads(pickled_suite)
+            suite.warm_up()
+            gc.freeze()
+        finally:
+            gc.enable()
         _kept[key] = suite
         warnings.simplefilter("ignore")  # The driver has said what there is to say about each model.
-        gc.freeze()  # Or every full collection would walk all the workloads and Numba's own objects.
     started = time.perf_counter()
     results = [_run_in_time(_kept[key], job) for job in jobs]
     return Done(results, time.perf_counter() - started)

@@ -88,6 +88,8 @@ class _RayTasks:
         pickled = ray.put(np.frombuffer(ray.cloudpickle.dumps(suite), np.uint8))
         task = ray.remote(num_cpus=1, max_retries=0)(_checked_task(build()))
         self.submit = partial(task.remote, uuid.uuid4().hex, pickled)
+        for _ in range(self.capacity()[0]):  # The workers load their code while the sampler loads its own.
+            self.submit([])
 
     def capacity(self) -> tuple[int, int]:
         import ray
@@ -168,7 +170,7 @@ def _local_workers(wanted: int | None, jobs_at_once: int) -> int:
 @contextlib.contextmanager
 def _private_cluster(workers: int) -> Iterator[None]:
     import ray
-    from ray._raylet import AuthenticationTokenLoader
+    from ray._raylet import AuthenticationTokenLoader  # type: ignore[attr-defined]
 
     parent = tempfile.gettempdir() if len(tempfile.gettempdir()) <= LONGEST_TEMP_PATH - 12 else "/tmp"
     others = set(psutil.Process().children())

@@ -7,6 +7,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import dse
+from compiler.workload import Buffer, Kind, Op, Role, Workload, dense_view
 from dse.study.names import safe_name
 from simulator.hardware import KEYS
 from tests.dse.study.studies import SPACE, product, small_experiment, study_in_process, trial_rows
@@ -84,14 +85,22 @@ def test_limits_that_can_only_be_met_one_at_a_time_are_told_apart(tmp_path):
 
 
 def test_a_design_that_a_model_does_not_fit_is_an_infeasible_trial_with_its_reason(tmp_path):
-    space = {"sram_kib": (1, 4096), "array_size": (1024,), "dtype": ("float32",)}
+    shapes = [(1, 2, 64, 64), (2, 2, 32, 32), (1, 2, 2, 2)]  # One filter alone takes 1 KiB.
+    roles = [Role.INPUT, Role.WEIGHT, Role.ACTIVATION]
+    x, weight, y = views = [dense_view(at, shape) for at, shape in enumerate(shapes)]
+    buffers = tuple(Buffer(view.elements, role, is_output=view is y) for view, role in zip(views, roles, strict=True))
+    attrs = {"stride": [32, 32], "padding": [0, 0], "dilation": [1, 1], "groups": 1}
+    patches = Workload(buffers, (Op("conv", Kind.CONV, (x, weight), (y,), attrs=attrs),))
     with pytest.raises(dse.InfeasibleError) as refusal:
-        dse.simulate(SQUARE, dse.Hardware().replace(sram_kib=1, array_size=1024, dtype="float32"))
-    study = grid_study(tmp_path, space=space, limits={})
+        dse.simulate(patches, dse.Hardware(sram_kib=1))
+    experiment = small_experiment(tmp_path, space={"sram_kib": (1, 64)}, sampler="grid", limits={})
+    patches.save(experiment.models[0].model)
+    study = study_in_process(tmp_path / "out", experiment)
     small, large = sorted(trial_rows(study.folder), key=lambda row: row["sram_kib"])
     assert (small["state"], small["feasible"], small["latency_s"]) == ("infeasible", False, None)
     assert small["reason"] == f"square: {refusal.value}"
     assert study.best == large["trial"]
+    assert study.records[small["trial"]].outcome.pairs["thin"].state == "complete"
 
 
 def test_a_design_that_cannot_keep_up_is_infeasible_and_has_no_tail_latency(tmp_path):
