@@ -1,5 +1,5 @@
 # One edge NPU for 24 classifiers, segmenters and detectors: what does each further mm² buy?
-# Their latencies span two orders of magnitude, so the geometric mean gives each model the same say.
+# Their latencies span nearly two orders of magnitude, so the geometric mean gives each model the same say.
 name: suite24
 models:
   - {model: alexnet, input: 1x3x300x300}
