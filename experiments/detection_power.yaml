@@ -2,10 +2,10 @@
 name: detection_power
 models:
   - {model: yolov5s, input: 1x3x640x640}
-  - ssdlite320_mobilenet_v3_large
+  - {model: ssdlite320_mobilenet_v3_large, name: ssdlite}
 hardware: edge
 space: camera
 minimize: latency_s
-limits: {yolov5s.power_w: 2 W, ssdlite320_mobilenet_v3_large.power_w: 2 W}
+limits: {yolov5s.power_w: 2 W, ssdlite.power_w: 2 W}
 trials: 200
 seed: 0
