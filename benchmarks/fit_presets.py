@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from compiler.workload import Role
+from compiler.workload import Kind, Op
 from dse.validation.comparison import Comparison, by_kind, compare, mean_error
 from dse.validation.measurement_file import Measurement, read_measurements, shipped_sets
 from simulator import hardware as hardware_module
@@ -26,8 +26,6 @@ NOT_FITTED = ("attention_cached",)
 # start from the preset, whose values have seen the rows that a fold holds out.
 PLAUSIBLE = {
     "start_ns": (1000, 0, 10_000),
-    "launch_ns": (200, 0, 10_000),
-    "dram_latency_ns": (100, 10, 1000),
     "dram_efficiency": (0.7, 0.3, 0.92),
     "array_efficiency": (0.9, 0.5, 1),
     "vector_efficiency": (0.9, 0.1, 1),
@@ -43,11 +41,11 @@ Predictor = Callable[[Sequence[Measurement]], list[Comparison]]
 def fit(
     start: Sequence[float], predictor_of: Callable[[np.ndarray], Predictor], rows: Sequence[Measurement]
 ) -> np.ndarray:
-    """Least mean absolute error, with a kind weighted by the root of its rows so that the largest does not rule."""
+    """The values with the least mean absolute error."""
     rows = [row for row in rows if row.kind not in NOT_FITTED]
 
     def loss(logs: np.ndarray) -> float:
-        return sum(mean_error(kind) * len(kind) ** 0.5 for kind in by_kind(predictor_of(np.exp(logs))(rows)).values())
+        return mean_error(predictor_of(np.exp(logs))(rows))
 
     logs = np.log(start)
     for step in (-0.3, 0.5, -0.1):  # The error has kinks and steps, so the simplex is restarted.
@@ -74,14 +72,18 @@ def constants(keys: list[str], values: np.ndarray) -> dict[str, float]:
 
 
 def roofline(hardware: Hardware, values: np.ndarray) -> Predictor:
-    """A launch, then the slower of all MACs and all inputs, weights and outputs, each at a fitted efficiency."""
-    launch_ns, compute_share, bandwidth_share = values
+    """Each op but the elementwise ones: a launch, then the slowest of its MACs, vector work and operand bytes."""
+    launch_ns, array_share, vector_share, bandwidth_share = values
+
+    def op_ns(op: Op) -> float:
+        array_cycles = op.macs / (hardware.peak_macs_per_cycle * array_share)
+        vector_cycles = sum(op.work) / (hardware.vector_lanes * vector_share)
+        moved_bytes = sum(view.distinct_elements for view in (*op.inputs, *op.outputs)) * DTYPE_BYTES[hardware.dtype]
+        computing_ns = max(array_cycles, vector_cycles) * 1000 / hardware.clock_mhz
+        return launch_ns + max(computing_ns, moved_bytes / (hardware.dram_gb_s * bandwidth_share))
 
     def predict(row: Measurement) -> Comparison:
-        moved = sum(b.elements for b in row.workload.buffers if b.is_output or b.role is not Role.ACTIVATION)
-        compute_s = row.workload.macs / (hardware.peak_macs_per_cycle * hardware.clock_mhz * 1e6 * compute_share)
-        memory_s = moved * DTYPE_BYTES[hardware.dtype] / (hardware.dram_gb_s * 1e9 * bandwidth_share)
-        return Comparison(row, launch_ns * 1e-9 + max(compute_s, memory_s))
+        return Comparison(row, 1e-9 * sum(op_ns(op) for op in row.workload.ops if op.kind is not Kind.ELEMENTWISE))
 
     return lambda rows: [predict(row) for row in rows]
 
@@ -101,7 +103,9 @@ def report_preset(name: str, rows: list[Measurement], write: bool, validate: boo
     columns = {"preset": compare(rows, hardware)}
     if validate:
         columns["cross-validated"] = cross_validate(start, simulator, rows)
-        columns["roofline, cross-validated"] = cross_validate((1000, 0.7, 0.7), lambda v: roofline(hardware, v), rows)
+        columns["roofline, cross-validated"] = cross_validate(
+            (1000, 0.7, 0.7, 0.7), lambda v: roofline(hardware, v), rows
+        )
     print(f"\n{name}: {', '.join(f'{key} {getattr(hardware, key):g}' for key in keys)}")
     print(f"| kind | rows | {' | '.join(columns)} |")
     for kind in ("all", *by_kind(columns["preset"])):

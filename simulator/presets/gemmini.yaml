@@ -11,8 +11,6 @@ dtype: int8
 reuse_tiles: false
 overlap_weight_load: false
 
-launch_ns: 115  # fitted
-dram_latency_ns: 84.7  # fitted
 dram_efficiency: 0.541  # fitted
-array_efficiency: 0.878  # fitted
-weight_rows_per_cycle: 0.576  # fitted
+array_efficiency: 0.876  # fitted
+weight_rows_per_cycle: 0.574  # fitted

@@ -11,8 +11,8 @@ dtype: float32
 # Its compiler gives each filter tap folds of its own, however few the channels.
 pack_thin_layers: false
 
-start_ns: 630  # fitted
-dram_efficiency: 0.92  # fitted
-array_efficiency: 0.803  # fitted
-vector_efficiency: 0.9  # fitted
-special_op_cycles: 0.635  # fitted
+start_ns: 439  # fitted
+dram_efficiency: 0.788  # fitted
+array_efficiency: 0.838  # fitted
+vector_efficiency: 0.892  # fitted
+special_op_cycles: 0.661  # fitted

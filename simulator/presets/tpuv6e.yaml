@@ -11,8 +11,8 @@ dtype: float16
 fuse_attention: false
 stream_operands: false
 
-start_ns: 1270  # fitted
-array_efficiency: 0.85  # fitted
-weight_rows_per_cycle: 2.22  # fitted
+start_ns: 1350  # fitted
+array_efficiency: 0.848  # fitted
+weight_rows_per_cycle: 2.54  # fitted
 vector_lanes: 4096  # fitted
-resident_share: 0.534  # fitted
+resident_share: 0.553  # fitted

@@ -36,7 +36,7 @@ def test_the_error_that_reports_quote_is_the_measured_one(shipped):
 
 def test_no_preset_has_more_than_five_fitted_constants():
     counts = {path.stem: len(re.findall("# fitted$", path.read_text(), re.M)) for path in PRESETS.glob("*.yaml")}
-    assert counts == {"edge": 0, "gemmini": 5, "tpuv3": 5, "tpuv6e": 5}
+    assert counts == {"edge": 0, "gemmini": 3, "tpuv3": 5, "tpuv6e": 5}
 
 
 @pytest.mark.parametrize(
