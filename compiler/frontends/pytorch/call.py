@@ -1,6 +1,5 @@
 """What a rule of the op table is given (a `Call`) and what it gives back (`Step`s)."""
 
-import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -222,7 +221,3 @@ def per_side(values: int | Sequence[int], sides: int) -> list[int]:
     """PyTorch lets one number stand for all sides."""
     listed = [values] if isinstance(values, int) else list(values)
     return listed * sides if len(listed) == 1 else listed
-
-
-def halvings(count: int) -> int:
-    return max(1, math.ceil(math.log2(max(count, 1))))

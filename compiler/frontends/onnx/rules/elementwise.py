@@ -4,9 +4,8 @@ from collections.abc import Sequence
 
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, present
-from compiler.frontends.onnx.rules.vector import DRAW
 from compiler.frontends.onnx.strides import broadcast
-from compiler.vector_work import PER_ELEMENT, SIMPLE, SPECIAL, work_of
+from compiler.vector_work import EASY_POWERS, PER_ELEMENT, SIMPLE, SPECIAL, work_of
 from compiler.workload import Kind, View, Work
 
 _ONE_SIMPLE = """Abs Add And BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Equal Floor Greater
@@ -27,16 +26,14 @@ WORK: dict[str, Work] = {
     "Sigmoid": PER_ELEMENT["sigmoid"],
     "Swish": PER_ELEMENT["silu"],
     "Gelu": PER_ELEMENT["gelu"],
-    **dict.fromkeys(("Celu", "Elu", "Selu"), Work(2, 1)),  # Exponential, multiply-add, select.
-    "Mod": Work(2, 1),
-    "Pow": Work(2, 2),  # By way of a logarithm and an exponential.
-    "Softplus": Work(3, 2),
+    **dict.fromkeys(("Celu", "Elu", "Selu"), PER_ELEMENT["elu"]),
+    "Mod": PER_ELEMENT["remainder"],
+    "Pow": PER_ELEMENT["pow"],
+    "Softplus": PER_ELEMENT["softplus"],
     "Softsign": Work(2, 1),
-    "Mish": Work(2, 3),
+    "Mish": PER_ELEMENT["mish"],
     "Shrink": Work(3),
 }
-
-_EASY_POWERS = {1: SIMPLE, 2: SIMPLE, 3: Work(2), 4: Work(2), 0.5: SPECIAL, -0.5: SPECIAL, -1: SPECIAL}
 
 
 def emit_elementwise(builder: Builder, step: Step, operands: Sequence[View], per_element: Work) -> None:
@@ -61,7 +58,7 @@ def _work(step: Step) -> Work:
         case "Div" if step.inputs[1].is_constant:  # A multiplication by the reciprocal.
             return SIMPLE
         case "Pow" if (exponent := step.inputs[1].value) is not None and exponent.size == 1:
-            return _EASY_POWERS.get(exponent.item(), WORK["Pow"])
+            return EASY_POWERS.get(exponent.item(), WORK["Pow"])
         case "Max" | "Min" | "Sum" | "Mean":
             return Work(len(step.inputs) - (step.op != "Mean"))
     return WORK[step.op]
@@ -85,7 +82,7 @@ def _dropout(builder: Builder, step: Step) -> None:
         for mask in present(step.outputs[1:]):
             mask.is_constant = True  # All ones.
     else:
-        builder.emit(Kind.VECTOR, [data], builder.results(like=data), work_of(Work(DRAW.simple + 2), data.elements))
+        builder.emit(Kind.VECTOR, [data], builder.results(like=data), work_of(PER_ELEMENT["dropout"], data.elements))
 
 
 RULES: dict[str, Rule] = dict.fromkeys(WORK, _elementwise) | {"BatchNormalization": _batch_norm, "Dropout": _dropout}

@@ -5,9 +5,9 @@ from typing import Any
 
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, Tensor, present, shape_text
-from compiler.frontends.onnx.rules.vector import BILINEAR_SAMPLE
 from compiler.frontends.onnx.rules.windows import window_attrs
 from compiler.frontends.onnx.strides import broadcast, reshaped, transpose
+from compiler.vector_work import BILINEAR_SAMPLE
 from compiler.workload import Kind, Role, View, Work
 from simulator.errors import InputError
 

@@ -5,18 +5,21 @@ from collections.abc import Callable
 
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, present
-from compiler.vector_work import work_of
+from compiler.vector_work import (
+    ADAPTIVE_SAMPLES_PER_SIDE,
+    BILINEAR_SAMPLE,
+    BILINEAR_TAPS,
+    PER_ELEMENT,
+    fourier_work,
+    sorting_work,
+    suppression_work,
+    work_of,
+)
 from compiler.workload import Kind, Work
 
 _GENERATORS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 RANDOM_OPS = frozenset((*_GENERATORS, "Bernoulli", "Multinomial"))
 _TAPS = {"nearest": 1, "linear": 2, "bilinear": 2, "cubic": 4, "bicubic": 4}  # Along one axis.
-_OVERLAP_OPERATIONS = 12  # The intersection over union of two boxes, and its comparison.
-_COMPARE_AND_SWAP = 3  # Compare, select the value, select its index.
-_BILINEAR_TAPS = 4
-BILINEAR_SAMPLE = 2 * _BILINEAR_TAPS  # A weight and a multiply-add for each tap.
-DRAW = Work(8)  # A counter-based generator, for one number.
-_SHAPED_DRAW = Work(10, 2)
 
 Formula = Callable[[Step], Work]
 
@@ -30,25 +33,13 @@ def _per_element(read: Work, written: Work = Work()) -> Formula:  # noqa: B008
     return formula
 
 
-def _log2(count: int) -> int:
-    return max(count - 1, 1).bit_length()
-
-
-def _sorting(elements: int, run: int, merges: bool = False) -> int:
-    """A bitonic network over runs of a length. Top-k then merges the runs and halves them."""
-    depth = _log2(run)
-    stages = depth * (depth + 1) // 2 + (2 * (depth + 1) if merges else 0)
-    return _COMPARE_AND_SWAP * ((elements * stages + 1) // 2)
-
-
 def _top_k(step: Step) -> Work:
-    return Work(_sorting(step.inputs[0].elements, step.outputs[0].shape[step.attrs["axis"]], merges=True))
+    return sorting_work(step.inputs[0].elements, step.outputs[0].shape[step.attrs["axis"]], merges=True)
 
 
 def _suppression(step: Step) -> Work:
-    """A sort, then each box that is kept against the later ones, half of all on average."""
     scores, kept = step.inputs[1], step.outputs[0].shape[0]
-    return Work(_sorting(scores.elements, scores.shape[-1]) + _OVERLAP_OPERATIONS * kept * scores.shape[-1] // 2)
+    return suppression_work(scores.elements, scores.shape[-1], kept)
 
 
 def _grid_sample(step: Step) -> Work:
@@ -57,7 +48,6 @@ def _grid_sample(step: Step) -> Work:
 
 
 def _fourier(step: Step) -> Work:
-    """Radix 2: a complex butterfly is six multiply-adds for two points; a real signal needs half of them."""
     signal, output = step.inputs[0], step.outputs[0]
     if step.op == "STFT":
         axis, (length,) = 2, step.integers(3) or (step.inputs[2].shape if step.input(2) else signal.shape[1:2])
@@ -65,7 +55,7 @@ def _fourier(step: Step) -> Work:
         (axis,) = step.integers(2, "axis") or [-2]
         length = max(signal.shape[axis], output.shape[axis])
     transforms = math.prod(output.shape[:-1]) // output.shape[axis]
-    return Work(3 * transforms * length * _log2(length) * signal.shape[-1] // 2)
+    return fourier_work(transforms * length, length, is_complex=signal.shape[-1] == 2)
 
 
 _FORMULAS: dict[str, Formula] = {
@@ -74,15 +64,15 @@ _FORMULAS: dict[str, Formula] = {
     **dict.fromkeys(("ArgMax", "ArgMin", "NonZero", "ReduceL1", "ReduceSumSquare"), _per_element(Work(2))),
     **dict.fromkeys(("GlobalLpPool", "ReduceL2"), _per_element(Work(2), Work(0, 1))),
     **dict.fromkeys(("DFT", "STFT"), _fourier),
-    "Bernoulli": _per_element(DRAW),
-    "Multinomial": _per_element(_SHAPED_DRAW),
+    "Bernoulli": _per_element(PER_ELEMENT["draw"]),
+    "Multinomial": _per_element(PER_ELEMENT["shaped_draw"]),
     "ReduceLogSum": _per_element(Work(1), Work(0, 1)),
     "ReduceLogSumExp": _per_element(Work(3, 1), Work(1, 1)),
     "GridSample": _grid_sample,
     "MaxRoiPool": lambda step: Work(step.inputs[0].elements + step.outputs[0].elements),
     "NonMaxSuppression": _suppression,
     "TopK": _top_k,
-    "Unique": lambda step: Work(_sorting(step.inputs[0].elements, step.inputs[0].elements)),
+    "Unique": lambda step: sorting_work(step.inputs[0].elements, step.inputs[0].elements),
 }
 
 
@@ -101,7 +91,7 @@ def _has_no_axes(step: Step) -> bool:
 
 
 def _random(builder: Builder, step: Step) -> None:
-    each = _SHAPED_DRAW if "Normal" in step.op else DRAW
+    each = PER_ELEMENT["shaped_draw" if "Normal" in step.op else "draw"]
     builder.emit(Kind.VECTOR, [], builder.results(), work_of(each, step.outputs[0].elements))
 
 
@@ -121,10 +111,10 @@ def _roi_align(builder: Builder, step: Step) -> None:
     x, others, output = builder.view(step.inputs[0]), builder.operands(step.inputs[1:]), builder.results()[0]
     ratio = step.attrs["sampling_ratio"]
     if ratio <= 0:
-        builder.notes.add("Samples for each bin depend on the boxes, and are taken as 2x2", step.label)
-        ratio = 2
+        ratio = ADAPTIVE_SAMPLES_PER_SIDE
+        builder.notes.add(f"Samples for each bin depend on the boxes, and are taken as {ratio}x{ratio}", step.label)
     samples = output.elements * ratio**2
-    used = [_BILINEAR_TAPS * samples, output.shape[3]] if _BILINEAR_TAPS * samples < x.elements else None
+    used = [BILINEAR_TAPS * samples, output.shape[3]] if BILINEAR_TAPS * samples < x.elements else None
     touched = [used, *[None] * (len(others) + 1)]
     builder.emit(Kind.VECTOR, [x, *others], [output], Work(BILINEAR_SAMPLE * samples), touched=touched)
 

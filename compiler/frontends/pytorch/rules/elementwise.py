@@ -5,7 +5,7 @@ from torch import Tensor
 
 from compiler.frontends.pytorch.call import Call, Operand, Step
 from compiler.frontends.pytorch.rules.table import by_name, rule
-from compiler.vector_work import PER_ELEMENT, SIMPLE, SPECIAL
+from compiler.vector_work import EASY_POWERS, PER_ELEMENT, SIMPLE, SPECIAL
 from compiler.workload import Kind, Work
 
 # Counted from each function's formula. A name here needs no `pointwise` tag.
@@ -23,18 +23,17 @@ _COSTS: dict[str, Work] = by_name(
         "nan_to_num hardswish_backward prelu_kernel_backward": Work(4),
         "div reciprocal sqrt rsqrt exp exp2 expm1 log log2 log10 log1p erf erfc erfinv": SPECIAL,
         "sin cos tan asin acos atan sinh cosh tanh asinh acosh atanh angle": SPECIAL,
-        "floor_divide remainder fmod addcdiv elu celu elu_backward hypot xlogy": Work(2, 1),
-        "pow atan2 logit sinc polar logit_backward softplus_backward log_sigmoid_backward": Work(2, 2),
-        "softplus log_sigmoid_forward logaddexp logaddexp2": Work(3, 2),
-        "mish": Work(2, 3),
+        "floor_divide remainder fmod": PER_ELEMENT["remainder"],
+        "elu celu elu_backward": PER_ELEMENT["elu"],
+        "addcdiv hypot xlogy": Work(2, 1),
+        "atan2 logit sinc polar logit_backward softplus_backward log_sigmoid_backward": Work(2, 2),
+        "softplus log_sigmoid_forward logaddexp logaddexp2": PER_ELEMENT["softplus"],
         "silu_backward": Work(5, 1),
         "gelu_backward mish_backward": Work(8, 2),
-        **{name: PER_ELEMENT[name] for name in ("hardsigmoid", "hardswish", "sigmoid", "silu", "gelu")},
+        **{name: PER_ELEMENT[name] for name in ("hardsigmoid", "hardswish", "sigmoid", "silu", "gelu", "mish", "pow")},
     }
 )
 _SERIES = Work(16, 2)  # Gamma, Bessel and the like: a polynomial and a change of range.
-_DRAW = Work(8)  # A counter-based generator, for one number.
-_DRAW_AND_SHAPE = Work(10, 2)
 
 
 @rule(" ".join(_COSTS))
@@ -54,10 +53,7 @@ def _cost(call: Call) -> Work:
     if call.name == "div" and not isinstance(call["other"], Operand) and not call.get("rounding_mode"):
         return SIMPLE  # A product with the reciprocal.
     if call.name == "pow" and isinstance(exponent := call["exponent"], int | float):
-        if exponent in (1, 2, 3, 4):
-            return Work(1 + (exponent > 2))
-        if exponent in (0.5, -0.5, -1):
-            return SPECIAL
+        return EASY_POWERS.get(exponent, PER_ELEMENT["pow"])
     if call.name == "mul" and call.output.dtype.is_complex:
         return Work(4)
     return _COSTS.get(call.name, _SERIES)
@@ -73,12 +69,12 @@ def gated_linear_unit(call: Call) -> Step:
 
 @rule("rand rand_like randint randint_like random uniform bernoulli")
 def uniform_draw(call: Call) -> Step:
-    return call.step(Kind.VECTOR, _parameters_of_draw(call), each=_DRAW)
+    return call.step(Kind.VECTOR, _parameters_of_draw(call), each=PER_ELEMENT["draw"])
 
 
 @rule("randn randn_like normal normal_functional log_normal exponential geometric cauchy poisson binomial")
 def shaped_draw(call: Call) -> Step:
-    return call.step(Kind.VECTOR, _parameters_of_draw(call), each=_DRAW_AND_SHAPE)
+    return call.step(Kind.VECTOR, _parameters_of_draw(call), each=PER_ELEMENT["shaped_draw"])
 
 
 def _parameters_of_draw(call: Call) -> list[Operand]:
@@ -89,7 +85,7 @@ def _parameters_of_draw(call: Call) -> list[Operand]:
 
 @rule("dropout rrelu_with_noise")
 def random_mask(call: Call) -> Step:
-    return call.step(Kind.VECTOR, call.inputs[:1], each=Work(_DRAW.simple + 2))
+    return call.step(Kind.VECTOR, call.inputs[:1], each=PER_ELEMENT["dropout"])
 
 
 @rule("fake_quantize_per_tensor_affine_cachemask fake_quantize_per_tensor_affine_cachemask_tensor_qparams")

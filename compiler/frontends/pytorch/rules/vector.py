@@ -2,9 +2,9 @@
 
 import math
 
-from compiler.frontends.pytorch.call import Call, Step, halvings
+from compiler.frontends.pytorch.call import Call, Step
 from compiler.frontends.pytorch.rules.table import by_name, rule
-from compiler.vector_work import SIMPLE
+from compiler.vector_work import PER_ELEMENT, SIMPLE, fourier_work, halvings, sorting_work
 from compiler.workload import Kind, Work
 
 # For each element of the largest input.
@@ -18,11 +18,10 @@ _COSTS: dict[str, Work] = by_name(
         "smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward": Work(5),
         "multi_margin_loss multi_margin_loss_backward amp_foreach_non_finite_check_and_unscale": Work(3),
         "binary_cross_entropy binary_cross_entropy_backward glu_backward": Work(4, 2),
-        "multinomial": Work(10, 2),
+        "multinomial": PER_ELEMENT["shaped_draw"],
     }
 )
 _OPTIMIZERS = {"fused_sgd": Work(3), "fused_adagrad": Work(4, 2), "fused_adam": Work(8, 2), "fused_adamw": Work(8, 2)}
-_COMPARE_AND_SWAP = 3  # Compare, select the value, select its index.
 
 
 @rule(" ".join(_COSTS))
@@ -38,13 +37,11 @@ def extreme(call: Call) -> Step:
 
 @rule("sort topk kthvalue median nanmedian mode unique unique2 unique_dim randperm")
 def sorting(call: Call) -> Step:
-    """A bitonic network, which suits a vector unit. Top-k sorts runs of k, then merges and halves them."""
     data = call.get("self", call.output)
     length = data.shape[call["dim"]] if data.rank and call.get("dim") is not None else data.elements
-    depth = halvings(min(length, call["k"]) if call.name == "topk" else length)
-    stages = depth * (depth + 1) // 2 + (2 * (depth + 1) if call.name == "topk" else 0)
-    comparisons = (data.elements * stages + 1) // 2
-    return call.step(Kind.VECTOR, each=Work(_COMPARE_AND_SWAP), times=comparisons)
+    is_top_k = call.name == "topk"
+    work = sorting_work(data.elements, min(length, call["k"]) if is_top_k else length, merges=is_top_k)
+    return call.step(Kind.VECTOR, each=work, times=1)
 
 
 @rule("searchsorted bucketize")
@@ -67,11 +64,9 @@ def distances(call: Call) -> Step:
 
 @rule("fft_r2c fft_c2r fft_c2c")
 def fourier_transform(call: Call) -> Step:
-    """Radix 2: a complex butterfly is six multiply-adds for two points; a real signal needs half of them."""
     signal = call.output if call.name == "fft_c2r" else call["self"]
-    depth = halvings(math.prod(signal.shape[axis] for axis in call["dim"]))
-    operations = 3 * depth * signal.elements
-    return call.step(Kind.VECTOR, each=SIMPLE, times=operations if call.name == "fft_c2c" else (operations + 1) // 2)
+    length = math.prod(signal.shape[axis] for axis in call["dim"])
+    return call.step(Kind.VECTOR, each=fourier_work(signal.elements, length, call.name == "fft_c2c"), times=1)
 
 
 @rule("nll_loss_forward nll_loss2d_forward")

@@ -8,22 +8,16 @@ from torch import Tensor
 from compiler.frontends.pytorch.call import Call, Step
 from compiler.frontends.pytorch.rules.matrix import matmul
 from compiler.frontends.pytorch.rules.table import rule
-from compiler.vector_work import SIMPLE
+from compiler.vector_work import ADAPTIVE_SAMPLES_PER_SIDE, BILINEAR_SAMPLE, BILINEAR_TAPS, SIMPLE, suppression_work
 from compiler.workload import Kind, Work
 
-_OVERLAP = 12  # Four bounds, two clamped sides, their product, the union, and a comparison with the threshold.
 _ROTATED_OVERLAP = Work(200, 20)  # Sixteen edge crossings, a hull and its area.
-_BILINEAR_SAMPLE = 8  # Four weights and four multiply-adds.
-_ADAPTIVE_SAMPLES_PER_SIDE = 2  # A region's size is data; feature pyramids keep it near two samples for each bin.
 
 
 @rule("nms")
 def non_maximum_suppression(call: Call) -> Step:
-    """Each box that is kept is compared with the later ones, half of all on average."""
-    boxes, kept = call["dets"].shape[0], call.output.elements
-    depth = max(boxes - 1, 1).bit_length()
-    sorting = 3 * boxes * depth * (depth + 1) // 4
-    return call.step(Kind.VECTOR, each=SIMPLE, times=sorting + _OVERLAP * kept * boxes // 2)
+    boxes = call["dets"].shape[0]
+    return call.step(Kind.VECTOR, each=suppression_work(boxes, boxes, call.output.elements), times=1)
 
 
 @rule("box_iou_rotated")
@@ -35,13 +29,13 @@ def rotated_overlap(call: Call) -> Step:
 @rule("roi_align_backward ps_roi_align_backward roi_pool_backward ps_roi_pool_backward")
 def region_pool(call: Call) -> Step:
     ratio = call.get("sampling_ratio", 0)
-    samples = (ratio if ratio > 0 else _ADAPTIVE_SAMPLES_PER_SIDE) ** 2
+    samples = (ratio if ratio > 0 else ADAPTIVE_SAMPLES_PER_SIDE) ** 2
     aligns = "align" in call.name
-    each = Work(samples * (_BILINEAR_SAMPLE if aligns else 1))
+    each = Work(samples * (BILINEAR_SAMPLE if aligns else 1))
     if call.name.endswith("backward"):
         return call.step(Kind.VECTOR, each=each, times=call["grad"].elements)
     step, features = call.step(Kind.VECTOR, each=each), call["input"]
-    used = call.output.elements * samples * (4 if aligns else 1)
+    used = call.output.elements * samples * (BILINEAR_TAPS if aligns else 1)
     if used < features.elements:
         run = max(features.run_length([0, 2, 3]), call.output.shape[-1])
         step.attrs["touched"] = [[used, run]] + [None] * (len(step.inputs) + len(step.outputs) - 1)
@@ -67,7 +61,7 @@ def deformable_convolution(call: Call) -> list[Step]:
     bias = call["bias"].split(0, groups).along(1, rows.shape)
     return [
         call.step(Kind.MOVE, [weight], [packed], reference=torch.clone, name="copy"),
-        call.step(Kind.VECTOR, sources, [columns], each=Work(_BILINEAR_SAMPLE + 1), reference=sample),
+        call.step(Kind.VECTOR, sources, [columns], each=Work(BILINEAR_SAMPLE + 1), reference=sample),
         matmul(call, packed.broadcast((batch, *packed.shape)), columns, rows, bias),
     ]
 
@@ -77,4 +71,4 @@ def deformable_convolution_backward(call: Call) -> Step:
     """Both products and the sampling, all on the vector unit."""
     products = 2 * call["grad"].elements * math.prod(call["weight"].shape[1:])
     samples = call["offset"].elements // 2 * call["input"].shape[1] // call["offset_groups"]
-    return call.step(Kind.VECTOR, each=SIMPLE, times=products + 3 * _BILINEAR_SAMPLE * samples)
+    return call.step(Kind.VECTOR, each=SIMPLE, times=products + 3 * BILINEAR_SAMPLE * samples)
