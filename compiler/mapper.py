@@ -17,6 +17,7 @@ from simulator.systolic_array import array_latency_cycles
 
 NO_LIMIT = 1 << 62
 CLOSE_ENOUGH = 1.002
+SHORT_KERNEL_SLACKS = 16
 
 SOLUTION = np.dtype(
     [
@@ -66,7 +67,9 @@ def _simulate_shortlist(machine: Record, kernel: Record, staged: bool, work: Wor
     for index in range(search.count):
         mapping = work.shortlist[index]
         hopeless = mapping.estimate > best * search.margin + search.slack_cycles
-        if hopeless or (simulated > search.most_commands and mapping.estimate * CLOSE_ENOUGH > best):
+        # The estimate errs by a few round trips, so the longer the kernel, the less there is to find out.
+        allowance = search.most_commands * min(1.0, SHORT_KERNEL_SLACKS * (search.slack_cycles + 1) / best)
+        if hopeless or (simulated > allowance and mapping.estimate * CLOSE_ENOUGH > best):
             break
         if staged:
             add_rings(kernel, work.kernel[0], mapping)

@@ -10,7 +10,7 @@ SEARCH = np.dtype(
     [
         ("margin", "f8"),  # How far behind the best estimate a mapping is still worth simulating, as a factor.
         ("slack_cycles", "f8"),  # And on top of that, as the estimate of a short kernel can be a round trip out.
-        ("most_commands", "i8"),  # Once this many are simulated, only a mapping that promises to win is.
+        ("most_commands", "f8"),  # Once this many are simulated, only a mapping that promises to win is.
         ("budget_bytes", "i8"),
         ("count", "i8"),
         ("cutoff", "f8"),  # An estimate must be below this to enter.

@@ -13,7 +13,7 @@ from simulator.machine import ceil_div
 
 # Turns to warm up, and turns that stand for the rest. The pipeline fills in a few tiles and may then repeat every
 # second or third, so a loop needs the fewer turns the more tiles its body has.
-DEPTH_TURNS = (2, 2)
+DEPTH_TURNS, KEY_TURNS = (2, 2), (5, 2)  # Attention's pipeline is deeper, but it has only three loops.
 ONE_STEP_BODY_TURNS, SHORT_BODY_TURNS, LONG_BODY_TURNS = (4, 6), (3, 2), (2, 1)
 SHORT_BODY_TILES = 4
 ALWAYS_WALKED_STEPS = 48  # A nest this short is walked in full.
@@ -96,7 +96,9 @@ def _plan_loops(kernel: Record, mapping: Record, fast_forward: bool, loops: np.n
         within_tile = loop.axis == DEPTH and mapping.order != SPILLING
         turns = SHORT_BODY_TURNS if body_tiles <= SHORT_BODY_TILES else LONG_BODY_TURNS
         turns = ONE_STEP_BODY_TURNS if count == 0 else turns
-        loop.warm_up, loop.standing_in = DEPTH_TURNS if within_tile else turns
+        if within_tile:
+            turns = KEY_TURNS if kernel.kind == ATTENTION else DEPTH_TURNS
+        loop.warm_up, loop.standing_in = turns
         loop.walked = min(loop.trips, loop.warm_up + loop.standing_in + 1) if fast_forward else loop.trips
         loop.turn = 0
         if within_tile:

@@ -16,6 +16,7 @@ MOST_COMMANDS_A_TILE = 9
 SHORTLIST_LENGTH = 12
 SHORTLIST_MARGIN = 1.04
 SHORTLIST_COMMANDS = 600
+EXHAUSTIVE_LENGTH = 30_000
 
 
 class Workspace(NamedTuple):
@@ -32,23 +33,18 @@ class Workspace(NamedTuple):
     outcome: np.ndarray
 
 
-def new_workspace(
-    cores: int,
-    steps: int = MOST_WALKED_STEPS,
-    shortlist_length: int = SHORTLIST_LENGTH,
-    margin: float = SHORTLIST_MARGIN,
-) -> Workspace:
+def new_workspace(cores: int, steps: int = MOST_WALKED_STEPS, exhaustive: bool = False) -> Workspace:
+    """With `exhaustive` the mapper simulates every candidate, which shows what its shortlist loses."""
     search = np.zeros(1, SEARCH)
     search["margin"], search["most_commands"] = (
-        margin,
-        SHORTLIST_COMMANDS * cores * shortlist_length // SHORTLIST_LENGTH,
+        (np.inf, np.inf) if exhaustive else (SHORTLIST_MARGIN, SHORTLIST_COMMANDS * cores)
     )
     commands = steps * cores * MOST_COMMANDS_A_TILE
     return Workspace(
         search=search,
         kernel=np.zeros(1, KERNEL),
         cuts=np.zeros((3, MOST_CUTS), CUT),
-        shortlist=np.zeros(shortlist_length + 1, MAPPING),
+        shortlist=np.zeros((EXHAUSTIVE_LENGTH if exhaustive else SHORTLIST_LENGTH) + 1, MAPPING),
         loops=np.zeros(AXIS_COUNT, LOOP),
         part_addresses=np.zeros(PART_COUNT, np.int64),
         tiles=np.empty(steps * cores, TILE),

@@ -7,7 +7,7 @@ models:
 hardware: edge
 space:
   array_size: [8, 16, 32, 64, 128]
-  vector_lanes: [32, 64, 128, 256, 512]
+  vector_lanes: [32, 64, 128, 256, 512, 1024]
   sram_kib: {low: 128, high: 8192, factor: 2}
   dram_gb_s: {low: 4, high: 64, step: 4}
 minimize: latency_s

@@ -22,7 +22,8 @@ EXAMPLES = Path(zigzag.__path__[0]) / "inputs"
 def accelerator(side: int, sram_kib: int, bytes_per_cycle: int) -> dict[str, Any]:
     example = yaml.safe_load((EXAMPLES / "hardware" / "tpu_like.yaml").read_text())
     memories = example["memories"]
-    memories["dram"]["ports"][0]["bandwidth_max"] = 8 * bytes_per_cycle
+    port = memories["dram"]["ports"][0]
+    port["bandwidth_max"], port["bandwidth_min"] = 8 * bytes_per_cycle, min(8 * bytes_per_cycle, port["bandwidth_min"])
     memories["sram_2MB"]["size"] = 8192 * sram_kib
     example["operational_array"]["sizes"] = [side] * 2
     return example

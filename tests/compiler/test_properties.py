@@ -8,7 +8,7 @@ import pytest
 from compiler.compilation import compile_workload
 from compiler.pipeline import latency_floor_s, simulate
 from compiler.programs import layer_program, tile_count
-from compiler.workspace import new_workspace
+from compiler.workspace import EXHAUSTIVE_LENGTH, new_workspace
 from dse.zoo import load_workload
 from simulator.hardware import DTYPE_BYTES
 from simulator.program import LOAD, NONE
@@ -62,10 +62,10 @@ def test_fast_forwarding_a_whole_model_is_within_half_a_percent(model):
 
 
 def test_on_small_layers_the_mapper_is_within_two_percent_of_simulating_every_candidate():
-    exhaustive = {cores: new_workspace(cores, shortlist_length=30_000, margin=1e30) for cores in (1, 2, 3, 4)}
+    exhaustive = {cores: new_workspace(cores, exhaustive=True) for cores in (1, 2, 3, 4)}
     for seed, case, hardware in cases(200, largest=96, switches=False):
         best = compile_workload(case.workload, hardware, exhaustive[hardware.cores]).rows["cycles"].sum()
-        assert 0 < exhaustive[hardware.cores].search["count"][0] < 30_000, seed
+        assert 0 < exhaustive[hardware.cores].search["count"][0] < EXHAUSTIVE_LENGTH, seed
         assert simulate(case.workload, hardware).cycles <= 1.02 * best, seed
 
 
