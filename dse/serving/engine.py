@@ -6,6 +6,7 @@ All state is in the arrays of `dse.serving.state`, so the loop can stop and go o
 import numpy as np
 
 from dse.serving.state import DRAINED, FINISHED, NEEDS_KERNELS, NONE
+from dse.serving.turns import paused_since, resume_next, start_batch, take_turns
 from simulator.jit import Record, compiled, inlined
 
 
@@ -17,6 +18,7 @@ def advance(
     requests: np.ndarray,
     arrival_order: np.ndarray,
     batches: np.ndarray,
+    rings: np.ndarray,
     kernels: np.ndarray,
     first_kernels: np.ndarray,
 ) -> int:
@@ -32,8 +34,7 @@ def advance(
         for partition in partitions:
             if partition.running == NONE or partition.between_kernels:
                 oldest = _oldest_ready(control, partition, lines, requests)
-                paused = partition.paused_head
-                if oldest != NONE and (paused == NONE or requests[oldest].arrival <= batches[paused].paused_at):
+                if oldest != NONE and requests[oldest].arrival <= paused_since(partition, rings):
                     line = requests[oldest].line
                     size, kernel = control.answer_size, control.answer_kernel
                     control.answer_size = 0
@@ -43,15 +44,14 @@ def advance(
                         if kernel == NONE:
                             control.asked_line, control.asked_size = line, size
                             return NEEDS_KERNELS
-                    batch = _form_batch(control, lines[line], size, kernel, requests, batches)
+                    batch = _form_batch(control, lines[line], size, requests, batches)
                     partition.waiting -= size
                     if kernel == NONE:
                         control.finished_batch = batch
                         return FINISHED
-                    _give_turn(control.now, partition, batch, batches, kernels)
-                elif paused != NONE:
-                    partition.paused_head = batches[paused].next_paused
-                    _give_turn(control.now, partition, paused, batches, kernels)
+                    start_batch(control.now, partition, batch, kernel, rings, kernels)
+                elif partition.paused:
+                    resume_next(control.now, partition, rings, kernels)
                 partition.between_kernels = False
                 if partition.running == NONE and partition.oldest != NONE:
                     next_event = min(next_event, requests[partition.oldest].arrival + control.max_wait)
@@ -65,10 +65,12 @@ def advance(
 
         for partition in partitions:
             if partition.running != NONE:
-                has_rivals = control.round_robin and (partition.paused_head != NONE or partition.waiting > 0)
-                _plan_step(partition, batches[partition.running], kernels, busy > 1, has_rivals)
+                if busy == 1:
+                    take_turns(control, partition, requests, rings, kernels, next_event)
+                has_rivals = control.round_robin and (partition.paused > 0 or partition.waiting > 0)
+                _plan_step(partition, kernels, busy > 1, has_rivals)
         _share_dram(partitions, busy)
-        first_done = _run_to_next_event(control, partitions, batches, next_event)
+        first_done = _run_to_next_event(control, partitions, next_event)
         if first_done != NONE and _end_step(control, partitions[first_done], batches, kernels):
             return FINISHED
 
@@ -121,13 +123,11 @@ def _oldest_ready(control: Record, partition: Record, lines: np.ndarray, request
 
 
 @inlined
-def _form_batch(
-    control: Record, line: Record, size: int, kernel: int, requests: np.ndarray, batches: np.ndarray
-) -> int:
+def _form_batch(control: Record, line: Record, size: int, requests: np.ndarray, batches: np.ndarray) -> int:
     index = control.batches
     control.batches += 1
     batch = batches[index]
-    batch.size, batch.first_request, batch.kernel = size, line.head, kernel
+    batch.size, batch.first_request = size, line.head
     batch.start = control.now
     for _ in range(size):
         requests[line.head].batch = index
@@ -137,38 +137,21 @@ def _form_batch(
 
 
 @inlined
-def _give_turn(now: float, partition: Record, incoming: int, batches: np.ndarray, kernels: np.ndarray) -> None:
-    """Pauses the running batch, whose SRAM contents are written out, and reads back those of the incoming one."""
-    outgoing = partition.running
-    partition.running = incoming
-    partition.switch_cycles = 0.0
-    if batches[incoming].progress > 0:
-        partition.switch_cycles += kernels[batches[incoming].kernel - 1].switch_cycles
-    if outgoing != NONE:
-        partition.switch_cycles += kernels[batches[outgoing].kernel - 1].switch_cycles
-        batches[outgoing].paused_at, batches[outgoing].next_paused = now, NONE
-        if partition.paused_head == NONE:
-            partition.paused_head = outgoing
-        else:
-            batches[partition.paused_tail].next_paused = outgoing
-        partition.paused_tail = outgoing
-
-
-@inlined
-def _plan_step(partition: Record, batch: Record, kernels: np.ndarray, shares_dram: bool, has_rivals: bool) -> None:
+def _plan_step(partition: Record, kernels: np.ndarray, shares_dram: bool, has_rivals: bool) -> None:
     """Sets what the partition does next, in as long a step as nobody can tell from its parts."""
     if shares_dram and partition.switch_cycles > 0:
         partition.step_kernel, partition.step_cycles, partition.dram_share = NONE, partition.switch_cycles, 1.0
         return
     if shares_dram or has_rivals:
-        last = kernels[batch.kernel].last
-        while batch.kernel < last and kernels[batch.kernel].end < batch.progress:  # A long step was cut short.
-            batch.kernel += 1
-        partition.step_kernel = batch.kernel
+        last = kernels[partition.kernel].last
+        # A long step may have been cut short.
+        while partition.kernel < last and kernels[partition.kernel].end < partition.progress:
+            partition.kernel += 1
+        partition.step_kernel = partition.kernel
     else:
-        partition.step_kernel = kernels[batch.kernel].last
+        partition.step_kernel = kernels[partition.kernel].last
     kernel = kernels[partition.step_kernel]
-    partition.step_cycles = partition.switch_cycles + max(kernel.end - batch.progress, 0.0)
+    partition.step_cycles = partition.switch_cycles + max(kernel.end - partition.progress, 0.0)
     partition.dram_share = kernel.dram_share
 
 
@@ -190,7 +173,7 @@ def _share_dram(partitions: np.ndarray, busy: int) -> None:
 
 
 @inlined
-def _run_to_next_event(control: Record, partitions: np.ndarray, batches: np.ndarray, next_event: float) -> int:
+def _run_to_next_event(control: Record, partitions: np.ndarray, next_event: float) -> int:
     """Moves the clock to `next_event` or to the end of a step, and gives the partition whose step ended, if any."""
     elapsed, first_done = next_event - control.now, NONE
     for index in range(len(partitions)):
@@ -200,12 +183,11 @@ def _run_to_next_event(control: Record, partitions: np.ndarray, batches: np.ndar
     control.now = next_event if first_done == NONE else control.now + elapsed
     for partition in partitions:
         if partition.running != NONE:
-            batch = batches[partition.running]
-            batch.busy_cycles += elapsed
+            partition.busy_cycles += elapsed
             work = min(elapsed * partition.speed, partition.step_cycles)
             switching = min(work, partition.switch_cycles)
             partition.switch_cycles -= switching
-            batch.progress += work - switching
+            partition.progress += work - switching
     return first_done
 
 
@@ -215,11 +197,12 @@ def _end_step(control: Record, partition: Record, batches: np.ndarray, kernels: 
     partition.switch_cycles = 0.0
     if partition.step_kernel == NONE:
         return False
-    batch, kernel = batches[partition.running], kernels[partition.step_kernel]
+    kernel = kernels[partition.step_kernel]
     if partition.step_kernel < kernel.last:
-        batch.kernel, batch.progress = partition.step_kernel + 1, kernel.end
+        partition.kernel, partition.progress = partition.step_kernel + 1, kernel.end
         partition.between_kernels = control.round_robin
         return False
-    batch.finish = control.now
+    batch = batches[partition.running]
+    batch.finish, batch.busy_cycles = control.now, partition.busy_cycles
     control.finished_batch, partition.running = partition.running, NONE
     return control.stop_at_finish

@@ -50,6 +50,8 @@ def check_whole(name: str, value: object, low: int, high: int) -> int:
 
 
 def check_time(name: str, value: object) -> float:
+    if type(value) is float and 0 <= value < math.inf:  # Asked for each request, and the test for any real is slow.
+        return value
     if isinstance(value, bool) or not isinstance(value, numbers.Real) or not 0 <= float(value) < math.inf:
         raise InputError(f"{name} must be a finite number that is not negative, not {value!r}")
     return float(value)

@@ -37,27 +37,37 @@ BATCH = np.dtype(
     [
         ("size", "i8"),
         ("first_request", "i8"),  # The others follow by `next_in_line`.
-        ("kernel", "i8"),
-        ("progress", "f8"),  # On the scale of KERNEL's `end`.
         ("start", "f8"),
         ("finish", "f8"),
-        ("busy_cycles", "f8"),  # For how long it held its cores.
-        ("paused_at", "f8"),
-        ("next_paused", "i8"),
+        ("busy_cycles", "f8"),  # For how long it held its cores; set when it finishes.
     ]
 )
+
+# How far a batch in flight has come. The running one's is in its partition.
+_PROGRESS = [
+    ("kernel", "i8"),
+    ("progress", "f8"),  # On the scale of KERNEL's `end`.
+    ("busy_cycles", "f8"),
+]
+
+# A batch that waits for another turn. Each partition has a ring of these, which it reads and writes in order: with
+# links between batches, every turn of a long backlog would miss the host's cache.
+PAUSED = np.dtype([("batch", "i8"), ("since", "f8"), *_PROGRESS])
 
 # Cores that work on one batch at a time.
 PARTITION = np.dtype(
     [
         ("running", "i8"),
+        *_PROGRESS,
         ("between_kernels", "?"),
         ("switch_cycles", "f8"),  # Still to go before the running batch computes.
         ("waiting", "i8"),  # Requests in no batch yet.
         ("oldest", "i8"),  # The ends of the list of waiting requests.
         ("newest", "i8"),
-        ("paused_head", "i8"),  # The ends of the list of batches that wait for another turn.
-        ("paused_tail", "i8"),
+        ("ring_start", "i8"),  # Its part of the PAUSED records.
+        ("ring_end", "i8"),
+        ("first_paused", "i8"),
+        ("paused", "i8"),  # How many.
         ("step_kernel", "i8"),  # The kernel with which the current step ends, or NONE if it is only a switch.
         ("step_cycles", "f8"),  # What is left of that step, run alone.
         ("dram_share", "f8"),

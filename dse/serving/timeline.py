@@ -34,24 +34,26 @@ class Timeline:
         self.cycles_per_s = hardware.clock_mhz * 1e6
         self._controls = np.zeros(1, state.CONTROL)
         self._control = self._controls[0]
+        self._clock = self._controls["now"]
         self._control["max_batch"] = rules.max_batch
         self._control["max_wait"] = self.to_cycles(rules.max_wait_s, "the wait for a batch")
         self._control["round_robin"] = rules.round_robin
         self._partitions = np.zeros(partitions, state.PARTITION)
-        for link in ("running", "oldest", "paused_head"):
+        for link in ("running", "oldest"):
             self._partitions[link] = NONE
         self._lines, self._line_count = np.zeros(0, state.LINE), 0
         self._first_kernels = np.zeros((0, rules.max_batch + 1), np.int32)
         self._kernels, self._kernel_count = np.zeros(0, state.KERNEL), 0
         self._requests, self.request_count = np.zeros(0, state.REQUEST), 0
         self._batches = np.zeros(0, state.BATCH)
+        self._rings, self._ring_sizes_needed = np.zeros(0, state.PAUSED), np.zeros(partitions, np.int64)
         self._arrival_order = np.zeros(0, np.int64)
         self._arrival_times = np.zeros(0)
 
     @property
     def now(self) -> float:
         """In cycles."""
-        return float(self._control["now"])
+        return self._clock.item()
 
     @property
     def requests(self) -> np.ndarray:
@@ -98,13 +100,40 @@ class Timeline:
         times = np.maximum(np.round(arrival_cycles * STEPS_PER_CYCLE) / STEPS_PER_CYCLE, self.now)
         added = self._requests[first : self.request_count]
         added["arrival"], added["line"], added["batch"], added["next_waiting"] = times, lines, NONE, NONE
+        self._merge_arrivals(times, np.arange(first, self.request_count))
+        if self._control["round_robin"]:
+            self._make_room_to_pause(self._lines["partition"][lines])
 
-        arrived = self._control["arrived"]
-        times = np.concatenate([self._arrival_times[arrived:], times])
-        order = np.concatenate([self._arrival_order[arrived:], np.arange(first, self.request_count)])
+    def _make_room_to_pause(self, partition_of_request: np.ndarray) -> None:
+        """A ring has a place for every request of its partition, since all may be in flight at once."""
+        partitions = self._partitions
+        self._ring_sizes_needed += np.bincount(partition_of_request, minlength=len(partitions))
+        if (self._ring_sizes_needed <= partitions["ring_end"] - partitions["ring_start"]).all():
+            return
+        sizes = self._ring_sizes_needed * 3 // 2
+        rings = np.zeros(sizes.sum(), state.PAUSED)
+        for partition, size, end in zip(partitions, sizes, sizes.cumsum(), strict=True):
+            old_start, start, count = partition["ring_start"], end - size, partition["paused"]
+            ring = np.roll(self._rings[old_start : partition["ring_end"]], old_start - partition["first_paused"])
+            rings[start : start + count] = ring[:count]
+            partition["ring_start"], partition["first_paused"], partition["ring_end"] = start, start, end
+        self._rings = rings
+
+    def _merge_arrivals(self, times: np.ndarray, requests: np.ndarray) -> None:
+        """Takes the places of those that have arrived if it can, so that a follow-up sorts only what precedes it."""
+        arrived = int(self._control["arrived"])
+        start = arrived - len(times)
+        end = len(self._arrival_times)
+        if start >= 0:
+            end = arrived + int(self._arrival_times[arrived:].searchsorted(times.max(initial=0), "right"))
+        times = np.concatenate([self._arrival_times[arrived:end], times])
+        order = np.concatenate([self._arrival_order[arrived:end], requests])
         by_time = np.argsort(times, kind="stable")
-        self._arrival_times, self._arrival_order = times[by_time], order[by_time]
-        self._control["arrived"] = 0
+        if start >= 0:
+            self._arrival_times[start:end], self._arrival_order[start:end] = times[by_time], order[by_time]
+        else:
+            self._arrival_times, self._arrival_order = times[by_time], order[by_time]
+        self._control["arrived"] = max(start, 0)
 
     def run(self, kernels_of: Callable[[int, int], np.ndarray]) -> None:
         """Serves every request. `kernels_of(line, batch size)` is asked once for each pair that occurs."""
@@ -139,6 +168,7 @@ class Timeline:
             self._requests,
             self._arrival_order,
             self._batches,
+            self._rings,
             self._kernels,
             self._first_kernels,
         )

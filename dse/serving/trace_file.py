@@ -37,7 +37,7 @@ class _Header(NamedTuple):
 
 def read_trace(path: str | os.PathLike[str], default_model: str | None) -> Arrivals:
     rows = read_rows(path)
-    start = next((index for index, row in enumerate(rows) if _is_header(row)), None)
+    start = _find_header(rows)
     if start is None:
         raise error_at(path, None, "a trace needs a header that names its columns, such as time_s,model")
     header = _read_header(path, rows[start], default_model)
@@ -52,7 +52,15 @@ def read_trace(path: str | os.PathLike[str], default_model: str | None) -> Arriv
     return _read_requests(path, body, header, default_model or "")
 
 
-def _is_header(row: Row) -> bool:
+def _find_header(rows: list[Row]) -> int | None:
+    """The first row that names the time, or the next if that does too: the first was then a title, as `Arrival`."""
+    start = next((index for index, row in enumerate(rows) if _names_the_time(row)), None)
+    if start is None or len(rows[start].cells) > 1:
+        return start
+    return start + any(map(_names_the_time, rows[start + 1 : start + 2]))
+
+
+def _names_the_time(row: Row) -> bool:
     return any(_COLUMNS["time"].fullmatch(column_name(cell)) for cell in row.cells)
 
 

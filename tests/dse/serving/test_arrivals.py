@@ -74,6 +74,7 @@ def test_bad_streams_are_refused(make, message):
     ("text", "encoding"),
     [
         (CLEAN, "utf-8"),
+        ("Arrival time\n" + CLEAN, "utf-8"),
         (CLEAN.replace("\n", "\r\n"), "utf-8-sig"),
         (CLEAN.replace(",", "\t"), "utf-16"),
         (CLEAN.replace(",", ";").replace(".", ","), "utf-8"),

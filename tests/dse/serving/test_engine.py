@@ -4,7 +4,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from dse.serving import Arrivals
-from tests.dse.serving.synthetic import in_ms, model, run
+from dse.serving.rules import Rules
+from dse.serving.timeline import Launch, Timeline
+from tests.dse.serving.synthetic import CHIP, in_ms, model, run
 
 
 def at(name, *times_ms, queue=0):
@@ -146,3 +148,49 @@ def test_every_request_is_served_within_what_the_hardware_allows(kernels, reques
     assert sum(tables[row["model"]][0] @ tables[row["model"]][1] for row in batches.values()) <= end_ms
     for queue in (0, 1):
         assert sum(tables[row["model"]][0].sum() for row in batches.values() if row["queue"] == queue) <= end_ms
+
+
+def plain_round_robin(requests, kernels_of):
+    """The finish of each (model, arrival), a kernel at a time. A kernel is (cycles, cycles to move what it leaves)."""
+    now, running, finishes = 0, None, {}
+    waiting = [(arrival, 0, index, 0) for index, (_, arrival) in enumerate(requests)]
+    while waiting or running:
+        if running is None:
+            now = max(now, min(waiting)[0])
+        if waiting and min(waiting)[0] <= now:
+            _, _, index, done = waiting.pop(waiting.index(min(waiting)))
+            switch = kernels_of[requests[index][0]][done - 1][1] if done else 0
+            if running:
+                waiting.append((now, 1, *running))
+                switch += kernels_of[requests[running[0]][0]][running[1] - 1][1]
+            now += switch
+        else:
+            index, done = running
+        kernels = kernels_of[requests[index][0]]
+        now += kernels[done][0]
+        running = (index, done + 1) if done + 1 < len(kernels) else None
+        finishes[index] = now
+    return [finishes[index] for index in range(len(requests))]
+
+
+@pytest.mark.parametrize("span_ms", [100, 2000, 6000])
+def test_round_robin_matches_a_plain_loop_while_requests_keep_being_added(span_ms):
+    random = np.random.default_rng(span_ms)
+    kernels_of = [random.integers([1, 0], [9, 3], (count, 2)) for count in (3, 17)]
+    times = np.sort(random.integers(0, span_ms, 60)) + 0.5
+    requests = list(zip(random.integers(0, 2, 60).tolist(), times.tolist(), strict=True))
+    timeline = Timeline(CHIP, Rules("round_robin"), 2)
+    first_kernels = [timeline.add_kernels(model(table[:, 0], 0, table[:, 1] * 1000)) for table in kernels_of]
+    for partition in (0, 1, 1):
+        timeline.add_line(partition)
+
+    def launch(offered):
+        return Launch(1, first_kernels[requests[offered[0]][0]])
+
+    timeline.add_requests(times, [1 + name for name, _ in requests])
+    finishes = {}
+    for _ in requests:
+        (finished,) = timeline.finish_one_batch(launch)
+        finishes[finished] = timeline.now
+        timeline.add_requests(np.full(9, 1e9), [0] * 9)  # Far off, but the records of paused batches must move.
+    assert [finishes[index] for index in range(len(requests))] == plain_round_robin(requests, kernels_of)

@@ -115,3 +115,13 @@ def test_bad_input_is_refused(changes, message):
 def test_workers_need_no_torch():
     script = "import sys, dse.serving.study as study; study.warm_up(); assert 'torch' not in sys.modules"
     subprocess.run([sys.executable, "-c", script], check=True)
+
+
+@pytest.mark.parametrize("policy", ["fifo", "round_robin"])
+def test_the_cost_of_starting_a_model_is_paid_once_a_batch(policy):
+    models, arrivals = {"a": [SMALL, linear_layers(128, 256)]}, Arrivals.fixed("a", [0] * 6)
+    free, costly = (
+        serve(models, arrivals, Hardware(start_ns=start_ns), policy=policy, max_batch=2).duration_s
+        for start_ns in (0, 1e6)
+    )
+    assert costly - free == pytest.approx(3 * 1e-3)
