@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from compiler.frontends.pytorch.module_paths import tensors_in
 from dse.scheduler.requests import Request
 
 _PLAIN = (type(None), bool, int, float, str, bytes, torch.dtype, torch.device)
@@ -25,14 +26,19 @@ def batching_key(request: Request) -> Hashable:
     return tuple((x.shape[1:], x.dtype, x.is_meta) for x in inputs), shared
 
 
-def signature(value: Any) -> Hashable:
-    """Equal for inputs that compile to the same program: tensors count by their layout, and not by their data."""
+def call_signature(requests: Sequence[Request]) -> Hashable:
+    """Equal for batches that compile to the same program: tensors count by their layout, and not by their data."""
+    inputs = [request.batchable_input_tensor for request in requests] + [requests[0].shared_input_tensor]
+    return tuple([tuple(map(_signature, values)) for values in inputs])
+
+
+def _signature(value: Any) -> Hashable:
     if isinstance(value, torch.Tensor):
         return value.shape, value.stride(), value.dtype
     if isinstance(value, list | tuple):
-        return tuple(map(signature, value))
+        return tuple(map(_signature, value))
     if isinstance(value, Mapping):
-        return tuple((key, signature(item)) for key, item in value.items())
+        return tuple((key, _signature(item)) for key, item in value.items())
     return value if isinstance(value, _PLAIN) else id(value)
 
 
@@ -53,6 +59,23 @@ def split_output(output: Any, requests: Sequence[Request]) -> list[Any]:
         parts.append(_rows_of(output, slice(start, start + count), sum(rows)))
         start += count
     return parts
+
+
+def rows_are_in_doubt(output: Any, requests: Sequence[Request]) -> bool:
+    """Whether another axis than the first could be the batch's, as in the state of two LSTM layers for two rows."""
+    if len(requests) == 1:
+        return False
+    total = sum(len(request.batchable_input_tensor[0]) for request in requests)
+    return any(tensor.shape[:1] == (total,) and total in tensor.shape[1:] for tensor in tensors_in([output]))
+
+
+def check_same_shapes(part: Any, alone: Any) -> None:
+    """A request's part of a batch's output must look like what it gets alone."""
+    got, wanted = ([list(tensor.shape) for tensor in tensors_in([output])] for output in (part, alone))
+    if got != wanted:
+        raise UnsplittableError(
+            f"a request's rows of its output have the shapes {got}, but {wanted} when it runs alone"
+        )
 
 
 def _moved(value: Any, device: torch.device) -> Any:

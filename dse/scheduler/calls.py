@@ -8,7 +8,7 @@ import torch
 
 from compiler.frontends.pytorch import capture_call
 from compiler.workload import Workload
-from dse.scheduler.batching import joined_inputs, signature, split_output
+from dse.scheduler.batching import call_signature, check_same_shapes, joined_inputs, rows_are_in_doubt, split_output
 from dse.scheduler.requests import Request
 
 
@@ -21,7 +21,7 @@ class ModelCaller:
 
     def serve(self, requests: Sequence[Request]) -> tuple[Workload, list[Any]]:
         """What the batch runs, and an output for each request. Raises what the model raises."""
-        key = signature([[request.batchable_input_tensor for request in requests], requests[0].shared_input_tensor])
+        key = call_signature(requests)
         workload = self._workloads.get(key)
         if workload is not None and not self._compute_outputs:
             return workload, [None] * len(requests)
@@ -31,8 +31,15 @@ class ModelCaller:
         else:
             output = self.model(*inputs)
         outputs = split_output(output, requests) if self._compute_outputs else [None] * len(requests)
+        if self._compute_outputs and key not in self._workloads and rows_are_in_doubt(output, requests):
+            check_same_shapes(outputs[0], self._call_on_copies(requests[0]))
         self._workloads[key] = workload
         return workload, outputs
+
+    def _call_on_copies(self, request: Request) -> Any:
+        """A model may write to its inputs, and the request may yet have to run alone."""
+        inputs, own = joined_inputs([request], self._device), len(request.batchable_input_tensor)
+        return self.model(*(x.clone() for x in inputs[:own]), *inputs[own:])
 
 
 def _device_of(model: Callable[..., Any]) -> torch.device:

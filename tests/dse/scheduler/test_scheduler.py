@@ -1,4 +1,5 @@
 import copy
+import warnings
 
 import numpy as np
 import pytest
@@ -240,3 +241,31 @@ def test_the_poisson_generator_counts_milliseconds_and_follows_numpys_seed():
     assert times(0) == times(0) == sorted(times(0)) != times(1)
     assert len(times(0)) == pytest.approx(10_000, rel=0.05)
     assert 4990 < times(0)[-1] <= 5000
+
+
+@pytest.mark.parametrize(
+    ("make_model", "shape", "batch_size"),
+    [
+        (lambda: nn.LSTM(8, 8, 2, batch_first=True), (1, 5, 8), 1),  # Its state is layers × batch × width.
+        (lambda: nn.Linear(8, 2), (1, 8), 2),
+    ],
+)
+def test_an_axis_as_long_as_the_batch_is_not_mistaken_for_it(make_model, shape, batch_size):
+    model, inputs = make_model().eval(), [torch.randn(shape) for _ in range(2)]
+    SchedulerDNNModel.register_model("model", copy.deepcopy(model).to(DEVICE))
+    scheduler = Scheduler(max_batch=2)
+    requests = [add(scheduler, "model", x) for x in inputs]
+    with warnings.catch_warnings(action="ignore", category=dse.ModelingWarning):
+        assert drain(scheduler)["batch_size"] == [batch_size] * 2
+    for request, x in zip(requests, inputs, strict=True):
+        torch.testing.assert_close(request.output, model(x), check_device=False)
+
+
+def test_requests_added_between_calls_are_served_in_order_of_arrival():
+    scheduler, random = Scheduler(compute_outputs=False), np.random.default_rng(0)
+    requests = [add(scheduler, time=time) for time in random.uniform(0, 10, 30)]
+    for count in random.integers(0, 4, 25):
+        scheduler.schedule()
+        requests += [add(scheduler, time=scheduler.current_time() + later) for later in random.uniform(0, 3, count)]
+    drain(scheduler)
+    assert scheduler.finish_queue == sorted(requests, key=lambda request: request.arrival_time)
