@@ -50,7 +50,7 @@ def _read_list(name: str, node: Node) -> list[float]:
         raise node.error(f"is past the limit of {MAX_AXIS_VALUES:,} values on an axis")
     if isinstance(node.value, str) and any("," in item.text() for item in items):
         raise node.error(f"'{node.text():.60}' could be one number or several; write [8, 16] or 1024.5")
-    values = [_read_number(name, item) for item in items]
+    values = _read_numbers(name, items)
     unevenly_spaced = len({item.tight for item in items[1:]}) > 1
     if unevenly_spaced and values not in (sorted(values), sorted(values, reverse=True)):  # As in [12,8, 25,6].
         raise node.error("a comma could be inside a number; write numbers as 1024.5, and a space after each comma")
@@ -65,6 +65,18 @@ def _split_at_spaces(item: Node) -> list[Node]:
     return [item.with_value(word) for word in words] if several else [item]
 
 
+def _read_numbers(name: str, items: list[Node]) -> list[float]:
+    """`[256, 512, 1 MiB]` is plain, but in `[1, 2, 4 MiB]` the last unit may be meant for all."""
+    values = [_read_number(name, item) for item in items]
+    *others, last = (item.text() for item in items)
+    with_unit = re.fullmatch(r"(\d+(?:\.\d+)?) *([^\W\d_e].*)", last)
+    if with_unit and all(map(is_number, others)) and 0 < max(values[:-1], default=0) < float(with_unit[1]) < values[-1]:
+        raise items[0].error(
+            f"'{others[-1]}' could be in {unit_of(name)} or in {with_unit[2]}; give each number its unit"
+        )
+    return values
+
+
 def _read_number(name: str, item: Node) -> float:
     if re.match(r"0\d\d", item.text()):
         raise item.error(f"'{item.text()}' looks like the end of a number that a comma split; write 1024, not 1,024")
@@ -77,7 +89,7 @@ def _read_number(name: str, item: Node) -> float:
 def _read_range(name: str, node: Node) -> list[float]:
     whole = KEYS[name].type is int
     fields = node.fields(RANGE_KEYS)
-    low, high = (_read_number(name, node.required(end)) for end in ("low", "high"))
+    low, high = _read_numbers(name, [node.required(end) for end in ("low", "high")])
     if low > high:
         raise node.error(f"the range is empty: low ({fields['low'].text()}) is above high ({fields['high'].text()})")
     if "step" in fields and "factor" in fields:

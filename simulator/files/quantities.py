@@ -115,12 +115,15 @@ def is_number(text: str) -> bool:
 
 
 def decimal_mark_of(cells: Iterable[str]) -> str | None:
-    """`.` or `,` where some number of a column shows which one it uses, as `0,5` does and `1,500` does not."""
+    """`.` or `,` where some number of a column shows which one it uses, as `0,5` and `1.500.000` do; not `1,500`."""
     for cell in cells:
         if ("," in cell or "." in cell) and (match := _match(cell)):
             digits = match[2]
-            if not _GROUPED.fullmatch(digits):
-                return max(".,", key=digits.rfind) if "," in digits or "." in digits else None
+            last_mark = max(".,", key=digits.rfind)
+            if last_mark in digits and not _GROUPED.fullmatch(digits):
+                return last_mark
+            if digits.count(last_mark) > 1:  # It parts thousands, so the other one is the decimal mark.
+                return "," if last_mark == "." else "."
     return None
 
 

@@ -7,6 +7,7 @@ from dse.cli import main
 from dse.validation import known_error
 from dse.validation.comparison import by_kind, compare, mean_error
 from dse.validation.measurement_file import read_measurements, shipped_sets
+from simulator.errors import ModelingWarning
 from simulator.hardware import Hardware
 from simulator.hardware_files.loading import PRESETS
 
@@ -43,6 +44,7 @@ def test_no_preset_has_more_than_five_fitted_constants():
     "text",
     [
         HEADER + "gemm,64x64x64,float16,2500.5\n",
+        HEADER + HEADER + 'gemm,"[64, 64, 64]",FP16,2500.5\n',
         "\ufeffOur chip\r\nLatency (us);Kind;Shape;dtype\r\n\r\n2,5005; GEMM ;64×64×64;Float16\r\n",
     ],
 )
@@ -62,15 +64,17 @@ def test_a_users_file_is_read_against_their_hardware(tmp_path, capsys, text):
     ("text", "message"),
     [
         ("gemm,1x2x3,int8,5\n", "no header row"),
-        ("kind,shape,dtype,latency\ngemm,1x2x3,int8,5\n", ":1: the columns must be"),
+        ("kind,shape,dtype,latency\ngemm,1x2x3,int8,5\n", "line 1: the columns must be"),
         (HEADER, "no measurements"),
-        (HEADER + "gem,1x2x3,int8,5\n", ":2: unknown kind 'gem'; did you mean 'gemm'"),
-        (HEADER + "gemm,1x2,int8,5\n", ":2: the shape of a gemm is m x k x n"),
-        (HEADER + "gemm,1x0x3,int8,5\n", ":2: k must be at least 1"),
-        (HEADER + "gemm,1x2x3,int8,0\n", ":2: latency_ns must be above 0"),
-        (HEADER + "gemm,1x2x3,int8,1,500\n", ":2: 5 cells under 4 columns"),
-        (HEADER + "gemm,1x2x3,int4,5\n", ":2: dtype cannot be 'int4'"),
-        (HEADER + "conv,1x2x2x4x4x5x1x0,int8,5\n", ":2: "),
+        ("gemm,1x2x3,int8,5\n" + HEADER + "gemm,1x2x3,int8,5\n", "line 1: this measurement stands above the header"),
+        (HEADER + 'gemm,"1,536x8",int8,5\n', "line 2: the shape of a gemm"),
+        (HEADER + "gem,1x2x3,int8,5\n", "line 2: unknown kind 'gem'; did you mean 'gemm'"),
+        (HEADER + "gemm,1x2,int8,5\n", "line 2: the shape of a gemm is m x k x n"),
+        (HEADER + "gemm,1x0x3,int8,5\n", "line 2: k must be at least 1"),
+        (HEADER + "gemm,1x2x3,int8,0\n", "line 2: latency_ns must be above 0"),
+        (HEADER + "gemm,1x2x3,int8,1,500\n", "line 2: 5 cells under 4 columns"),
+        (HEADER + "gemm,1x2x3,int4,5\n", "line 2: dtype cannot be 'int4'"),
+        (HEADER + "conv,1x2x2x4x4x5x1x0,int8,5\n", "line 2: "),
     ],
 )
 def test_a_wrong_file_gets_one_line(tmp_path, capsys, text, message):
@@ -86,3 +90,9 @@ def test_the_table_gives_the_mean_and_the_credit(capsys, shipped):
     assert f"{mean_error(shipped['tpuv3']):.1%}, the mean of 11 rows" in printed
     assert "8192x768" in printed
     assert "PSAL, POSTECH" in printed
+
+
+def test_a_misspelt_column_of_measurements_is_named(tmp_path):
+    (tmp_path / "chip.csv").write_text("kind,shape,dtpye,latency_ns\ngemm,1x2x3,int8,5\n")
+    with pytest.warns(ModelingWarning, match="not used: dtpye"):
+        read_measurements(tmp_path / "chip.csv")

@@ -64,7 +64,13 @@ def test_whole_numbers():
 
 @pytest.mark.parametrize(
     ("column", "values"),
-    [(["1,500", "0,5"], [1.5, 0.5]), (["1,500", "2.25"], [1500, 2.25]), (["1.500", "2,25"], [1500, 2.25])],
+    [
+        (["1,500", "0,5"], [1.5, 0.5]),
+        (["1,500", "2.25"], [1500, 2.25]),
+        (["1.500", "2,25"], [1500, 2.25]),
+        (["3.299", "1.592.343"], [3299, 1592343]),
+        (["3,299", "1,592,343"], [3299, 1592343]),
+    ],
 )
 def test_a_column_settles_its_decimal_mark(column, values):
     assert [parse_quantity(cell, decimal_mark=decimal_mark_of(column)) for cell in column] == values
