@@ -16,6 +16,7 @@ from dse.serving.queueing import fifo_tails, round_robin_tails
 from dse.serving.rules import MOST_REQUESTS, Rules, check_rate, check_whole
 from dse.serving.state import KERNEL
 from dse.serving.streams import Compiler, check_models, compile_once, run_streams
+from dse.serving.timeline import LAST_CYCLE
 from simulator.errors import InfeasibleError
 from simulator.hardware import Hardware
 
@@ -72,7 +73,9 @@ def tail_latency_compiled(
         needs = " + ".join(f"{n} {r:g}/s × {w * 1e3:.4g} ms" for n, r, w in zip(names, rates, work_s, strict=True))
         raise OverloadError(f"cannot keep up: the requests need {load:.0%} of the chip's time ({needs})", load)
 
-    arrivals = _poisson_streams(tuple(zip(names, rates.tolist(), strict=True)), serving.requests, seed)
+    duration_s = check_whole("requests", serving.requests, 1, MOST_REQUESTS) / sum(rates.tolist())
+    duration_s = min(duration_s, LAST_CYCLE / (hardware.clock_mhz * 1e6))  # Rare requests could outlast the clock.
+    arrivals = _poisson_streams(tuple(zip(names, rates.tolist(), strict=True)), duration_s, seed)
     timeline = run_streams(kernels_of, arrivals, hardware, rules, (hardware.cores,))
     requests = timeline.requests
     latencies_s = (timeline.batches["finish"][requests["batch"]] - requests["arrival"]) / timeline.cycles_per_s
@@ -95,9 +98,8 @@ def tail_latency_compiled(
 
 
 @functools.lru_cache(maxsize=1)
-def _poisson_streams(rates: tuple[tuple[str, float], ...], requests: int, seed: int) -> Arrivals:
+def _poisson_streams(rates: tuple[tuple[str, float], ...], duration_s: float, seed: int) -> Arrivals:
     """Every design of a study meets the same arrivals, so chance does not decide between two of them."""
-    duration_s = check_whole("requests", requests, 1, MOST_REQUESTS) / sum(rate for _, rate in rates)
     streams = [Arrivals.poisson(name, rate, duration_s=duration_s, seed=seed) for name, rate in rates]
     return functools.reduce(operator.add, streams)
 

@@ -125,3 +125,10 @@ def test_the_cost_of_starting_a_model_is_paid_once_a_batch(policy):
         for start_ns in (0, 1e6)
     )
     assert costly - free == pytest.approx(3 * 1e-3)
+
+
+@pytest.mark.parametrize(("requests_per_s", "excess"), [(1 / 3600, 1e-3), (1e-12, 0.2)])
+def test_requests_too_rare_to_meet_have_the_p99_of_one_alone(requests_per_s, excess):
+    """At the second rate the run holds no request, so the figure is theory's upper bound."""
+    tail = tail_latency({"a": SMALL}, {"a": requests_per_s}, TWO_CORES, Serving(), 0)
+    assert tail.p99_latency_s == pytest.approx(pipeline.simulate(SMALL, TWO_CORES).latency_s, rel=excess)
