@@ -57,7 +57,15 @@ def connected(address: str | None, workers: int | None, jobs_at_once: int = sys.
     if ray.is_initialized():
         yield False
     elif address == "local" or (address is None and "RAY_JOB_CONFIG_JSON_ENV_VAR" not in os.environ):
-        with _private_cluster(_local_workers(workers, jobs_at_once)):
+        workers = _local_workers(workers, jobs_at_once)
+        with contextlib.ExitStack() as stack:
+            for attempts_left in (1, 0):  # On a very busy machine, Ray can miss its own fixed deadline for starting.
+                try:
+                    stack.enter_context(_private_cluster(workers))
+                    break
+                except Exception as error:  # Ray raises the base class.
+                    if not attempts_left:
+                        raise StudyError(f"Ray did not start on this machine: {error}") from None
             yield True
     else:  # Inside `ray job submit`, the job's cluster is meant.
         try:
