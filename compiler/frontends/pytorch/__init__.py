@@ -44,6 +44,8 @@ def _run(
         trace.paths.name_modules(owner, [])
     with Recorder(trace).recording():
         output = model(*inputs, **keyword_inputs)
+    if trace.paths.ran_on_other_thread:
+        trace.notes.append("Modules that ran on other threads are not counted; dse.session records every thread.")
     trace.declare_outputs(tensors_in([output, inputs, keyword_inputs]))
     trace.declare_survivors()
     return output, Assembly(trace)

@@ -12,6 +12,8 @@ def fold(steps: list[Step], blocks: list[Block]) -> tuple[list[Step], set[int]]:
     inputs = {buffer for buffer in read - written if blocks[buffer].origin is Origin.MADE}
     given = {buffer for buffer, block in enumerate(blocks) if block.origin is Origin.GIVEN}
     inputs |= given
+    # A batch that a step function holds on to is still data.
+    inputs |= {buffer for buffer, block in enumerate(blocks) if block.origin is Origin.FOUND and block.is_argument}
     if not any(blocks[buffer].is_declared for buffer in given & (read | written)):
         # The run found its data lying around: all that is no model's state is input, as is what a model was given.
         inputs |= {buffer for buffer, block in enumerate(blocks) if block.origin is Origin.FOUND}

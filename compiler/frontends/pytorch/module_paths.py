@@ -29,6 +29,8 @@ class ModulePaths:
         self._path_of: weakref.WeakKeyDictionary[nn.Module, str] = weakref.WeakKeyDictionary()
         self._path_by_autograd_number: dict[int, str] = {}
         self._stack = _Stack()
+        self._thread = threading.get_ident()
+        self.ran_on_other_thread = False
 
     @property
     def inside_model(self) -> bool:
@@ -60,6 +62,7 @@ class ModulePaths:
     def _enter(self, module: nn.Module, arguments: tuple[Any, ...]) -> None:
         paths = self._stack.paths
         if not paths:
+            self.ran_on_other_thread |= threading.get_ident() != self._thread and not private.is_thread_observed()
             self.name_modules(module, tensors_in([arguments, private.keywords_of_hooked_call()]))
         paths.append(self._path_of.get(module, paths[-1] if paths else ""))
 

@@ -1,10 +1,12 @@
 """The user's additions to the op table: a cost for an op of their own, or an op forced to the host."""
 
-from collections.abc import Callable
+import contextlib
+import re
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from compiler.frontends.pytorch import private
+from compiler.frontends.pytorch import private, rules
 from compiler.frontends.pytorch.rules.table import name_of, plain_name
 from compiler.workload import Work
 from simulator.errors import InputError, nearest_choice
@@ -53,6 +55,16 @@ def force_host(op: object) -> Override:
     return _enter(Override(_table_name(op)))
 
 
+@contextlib.contextmanager
+def scoped_to_one_model() -> Iterator[None]:
+    """Entries made inside for PyTorch's own ops end with the block. Those for a library's ops describe it, and stay."""
+    before = {id(override) for override in OVERRIDES}
+    try:
+        yield
+    finally:
+        OVERRIDES[:] = [override for override in OVERRIDES if id(override) in before or "::" in override.name]
+
+
 def override_for(op: private.Operator) -> Override | None:
     return next((override for override in reversed(OVERRIDES) if override.name == name_of(op)), None)
 
@@ -71,10 +83,14 @@ def _enter(override: Override) -> Override:
 def _table_name(op: object) -> str:
     """Takes "relu", "mylib::op", `torch.ops.aten.relu`, `torch.relu` or what `torch.library.custom_op` returns."""
     text = op if isinstance(op, str) else private.full_name_of(op)
-    name = _plain(text if "::" in text else f"aten::{text}")
+    dotted = re.sub(r"^(torch\.ops\.)?(\w+)\.", r"\2::", text)  # As PyTorch prints it: "aten.addmm.default".
+    name = _plain(dotted if "::" in dotted else f"aten::{dotted}")
     known = {_plain(full_name) for full_name in private.operator_names()}
     if name not in known:
         raise InputError(f"PyTorch has no operator '{text}'; {nearest_choice(name, sorted(known))}")
+    forms = [private.operator_named(full) for full in private.operator_names() if _plain(full) == name]
+    if all(map(rules.is_view, forms)):
+        raise InputError(f"'{text}' is a view and has no cost of its own; name the op that reads it")
     return name
 
 

@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import importlib
 import sys
 import threading
 from collections.abc import Callable, Iterator, Sequence
@@ -131,6 +132,10 @@ def mode_pushed(mode: DispatchMode) -> Iterator[None]:
         _python_dispatch._pop_mode()
 
 
+def is_thread_observed() -> bool:
+    return torch._C._len_torch_dispatch_stack() > 0
+
+
 def storage_key(tensor: Tensor) -> StorageWeakRef:
     """Equal for all views of one storage. It keeps no data alive, yet no later storage can take its identity."""
     return StorageWeakRef(unwrapped(tensor).untyped_storage())
@@ -170,6 +175,10 @@ def register_backend(name: str, module: object) -> None:
     accelerator = torch._C._accelerator_getAccelerator()
     torch._C._accelerator_getAccelerator = lambda: accelerator
     torch.utils.backend_registration._setup_privateuseone_for_python_backend(name, module, device_guard=_Guard())
+    # DataParallel would take it for a GPU too, and move a CPU model there.
+    data_parallel: Any = importlib.import_module("torch.nn.parallel.data_parallel")
+    available = data_parallel._get_available_device_type
+    data_parallel._get_available_device_type = lambda: None if (kind := available()) == name else kind
 
 
 class _Guard(torch._C._acc.DeviceGuard):
@@ -293,15 +302,14 @@ def bypass_inductor(wanted: Callable[[Tensor], bool]) -> None:
 
 def enter_around_compiled_calls(backend: Callable[..., Any], context: Callable[[], Any]) -> None:
     """Every call of a function compiled for `backend` runs inside `context()`, across its graph breaks."""
-    initialize = torch._TorchCompileWrapper.__init__
 
-    @functools.wraps(initialize)
-    def initialize_with_context(wrapper: Any, *args: Any, **kwargs: Any) -> None:
-        initialize(wrapper, *args, **kwargs)
-        if wrapper.compiler_fn is backend:
+    def set_with_context(wrapper: Any, name: str, value: Any) -> None:
+        object.__setattr__(wrapper, name, value)
+        if value is backend:
             wrapper.backend_ctx_ctor = context
 
-    torch._TorchCompileWrapper.__init__ = initialize_with_context  # type: ignore[method-assign, assignment]
+    # Not `__init__`, which is already running when the backend's entry point brings us here.
+    torch._TorchCompileWrapper.__setattr__ = set_with_context  # type: ignore[method-assign, assignment]
 
 
 def full_name_of(op: object) -> str:

@@ -6,6 +6,7 @@ import weakref
 from collections.abc import Callable
 from typing import Any
 
+import torch
 from torch import Tensor, nn
 
 from compiler.frontends.pytorch import private, rules
@@ -14,7 +15,8 @@ from compiler.frontends.pytorch.memory import Memory, Origin, distinct_elements,
 from compiler.frontends.pytorch.module_paths import ModulePaths, state_of
 from compiler.frontends.pytorch.overrides import override_for
 from compiler.frontends.pytorch.whole_ops import recurrence
-from compiler.workload import Kind
+from compiler.vector_work import SIMPLE
+from compiler.workload import Kind, Work
 
 
 class Trace:
@@ -45,6 +47,10 @@ class Trace:
             elif outputs:
                 self._add_steps(op, arguments, operands, outputs)
             else:
+                call = Call(op, rules.name_of(op), operands, [], self.memory.scratch)
+                if rules.answers_python(call):
+                    call.outputs.append(self.memory.scratch((1,), torch.int64))
+                    self._add_answer(call)
                 for tensor in tensors_among(list(arguments.values())):
                     self.read_by_host(tensor)
             return result
@@ -102,12 +108,11 @@ class Trace:
                 self.memory.block_of(tensor).is_argument = True
 
     def _origin_of_literal(self, tensor: Tensor) -> Origin:
-        """Numbers that come from Python are constants, unless they may be the run's own, back from NumPy."""
-        blocks = self.memory.blocks
-        left_the_run = any(
-            blocks[buffer].dtype.is_floating_point and blocks[buffer].elements > 1 for buffer, _ in self.host_reads
-        )
-        if left_the_run and tensor.dim():
+        """Numbers from Python are constants, unless they may be the run's own: back from NumPy, or a chosen token."""
+        read = [self.memory.blocks[buffer] for buffer, _ in self.host_reads]
+        if tensor.dim() and any(block.dtype.is_floating_point and block.elements > 1 for block in read):
+            return Origin.GIVEN
+        if _is_integer(tensor.dtype) and any(_is_integer(b.dtype) and b.origin is Origin.MADE for b in read):
             return Origin.GIVEN
         return Origin.STATE if self.paths.inside_model else Origin.FOUND
 
@@ -159,6 +164,14 @@ class Trace:
         if sized_by_data:
             self.sized_by_data += steps
 
+    def _add_answer(self, call: Call) -> None:
+        """The op gave Python a number or nothing, yet it has read its tensors."""
+        override = override_for(call.op)
+        work = override.work if override else SIMPLE if call.op.namespace == "aten" else None
+        looked_at = max(operand.elements for operand in call.inputs)
+        kind = Kind.HOST if work is None else Kind.VECTOR if any(work) else Kind.MOVE
+        self._append([call.step(kind, each=work or Work(), times=looked_at, reference=lambda *_: torch.zeros(1))])
+
     def _apply_rule(self, call: Call, is_strided: bool) -> list[Step]:
         if override := override_for(call.op):
             return [rules.on_host(call) if override.work is None else rules.at_cost(call, override.work)]
@@ -168,6 +181,8 @@ class Trace:
 
     def _place(self, op: private.Operator, tensor: Tensor, in_place: bool) -> Operand:
         """The operand that an op writes. Only a whole activation that is overwritten gets a new buffer."""
+        if tensor.is_mkldnn:
+            self.notes.append("TorchScript hides its ops on MKL-DNN tensors; leave out optimize_for_inference.")
         if not is_plain(tensor):
             return self.memory.opaque(tensor, made=True)
         buffer = self.memory.find(tensor)
@@ -200,3 +215,7 @@ class Trace:
             owners = (self.memory.blocks[operand.view.buffer].owner for operand in step.inputs)
             step.module = path or next(filter(None, owners), "")
         self.steps += steps
+
+
+def _is_integer(dtype: torch.dtype) -> bool:
+    return not (dtype.is_floating_point or dtype.is_complex or dtype is torch.bool)

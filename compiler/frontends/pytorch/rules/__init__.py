@@ -75,6 +75,12 @@ def is_sized_by_data(call: Call) -> bool:
     return call.name == "nms" or (torch.Tag.dynamic_output_shape in call.op.tags and not call.get("output_size"))
 
 
+def answers_python(call: Call) -> bool:
+    """Of the ops that give no tensor, whether this one works on the numbers of those that it is given."""
+    computes = call.name in ("equal", "allclose") or call.op.namespace not in ("aten", "prim")
+    return computes and any(operand.elements for operand in call.inputs)
+
+
 def fruitless_search(call: Call) -> Step:
     """An op such as `nonzero` that found nothing has still looked; what it gives is the count."""
     searched = call.inputs[1:] if call.name == "index" else call.inputs

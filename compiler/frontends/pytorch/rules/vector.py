@@ -17,6 +17,7 @@ _COSTS: dict[str, Work] = by_name(
         "logsumexp": Work(3, 1),
         "smooth_l1_loss smooth_l1_loss_backward huber_loss huber_loss_backward": Work(5),
         "multi_margin_loss multi_margin_loss_backward amp_foreach_non_finite_check_and_unscale": Work(3),
+        "amp_update_scale": Work(4),
         "binary_cross_entropy binary_cross_entropy_backward glu_backward": Work(4, 2),
         "multinomial": PER_ELEMENT["shaped_draw"],
     }

@@ -2,6 +2,7 @@
 
 import dataclasses
 import importlib.util
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -117,6 +118,31 @@ def test_numbers_that_come_back_from_numpy_are_no_constants():
     assert workload.macs == 16
     assert outputs(workload) == ["exp", "addmm"]
     assert "Python read values" in workload.notes[0]
+
+
+def test_a_token_that_python_chose_is_no_constant():
+    model = nn.Sequential(nn.Embedding(10, 8), nn.Linear(8, 10))
+
+    def generate(token):
+        for _ in range(4):
+            token = torch.tensor([model[1](model[0](token)).argmax().item()])
+        return token
+
+    assert checked(generate, torch.tensor([1])).macs == 4 * 8 * 10
+
+
+def test_a_batch_that_a_step_holds_is_no_constant():
+    model, batch = nn.Linear(8, 4), torch.rand(5, 8)
+    assert checked(lambda labels: F.cross_entropy(model(batch), labels), torch.ones(5).long()).macs == 5 * 8 * 4
+
+
+@pytest.mark.filterwarnings("ignore::FutureWarning", "ignore::DeprecationWarning")
+def test_work_that_the_recorder_cannot_see_is_noted():
+    model, x = nn.Conv2d(3, 4, 3).eval(), torch.rand(1, 3, 8, 8)
+    with ThreadPoolExecutor(1) as pool:
+        assert "other threads" in dse.capture(lambda x: pool.submit(model, x).result().relu(), x).notes[0]
+    if torch.backends.mkldnn.is_available():
+        assert "MKL-DNN" in dse.capture(torch.jit.optimize_for_inference(torch.jit.script(model)), x).notes[0]
 
 
 def test_inputs_and_outputs_in_any_container():

@@ -218,11 +218,17 @@ def facts():
     x = torch.rand(3, requires_grad=True)
     with torch.random.fork_rng():
         (x * x).sum().backward()
-    return str([list(loader), x.grad, torch.accelerator.current_accelerator(), torch.compiler.get_default_backend()])
+    defaults = torch.accelerator.current_accelerator(), torch.compiler.get_default_backend()
+    wrapped = torch.nn.DataParallel(torch.nn.Linear(3, 1))
+    return str([wrapped(x), list(loader), x.grad, *defaults])
 
 before = facts()
 compiled = torch.compile(lambda x: x + 1, backend="npu")  # Found through its entry point.
 assert facts() == before
+import dse
+with dse.session() as run:
+    compiled(torch.rand(2))
+assert [op.name for op in run.workload.ops] == ["add"]
 x = torch.ones(2, device="npu", requires_grad=True)
 (compiled(x) * 3).sum().backward()
 assert x.grad.tolist() == [3, 3]

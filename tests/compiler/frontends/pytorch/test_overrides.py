@@ -71,7 +71,29 @@ def test_any_op_can_be_forced_to_the_host(op, label, device):
 def test_wrong_registrations_are_refused():
     with pytest.raises(dse.InputError, match="did you mean 'gelu'"):
         dse.force_host("geluu")
+    with pytest.raises(dse.InputError, match="is a view"):
+        dse.force_host("transpose")
     with pytest.raises(dse.InputError, match="whole numbers"):
         dse.register_op(gram, simple=-1)
     with pytest.raises(dse.InputError, match="either"):
         dse.register_op(gram, simple=1, like=torch.relu)
+
+
+@pytest.mark.parametrize("name", ["aten.relu", "aten.relu.default", "torch.ops.aten.relu", "aten::relu.out"])
+def test_an_op_may_be_named_as_pytorch_prints_it(name):
+    with dse.force_host(name):
+        assert dse.capture(torch.relu, X).host_ops == ["relu"]
+
+
+@torch.library.custom_op("dse_tests::rank", mutates_args=())
+def rank(x: torch.Tensor) -> int:
+    return int(torch.linalg.matrix_rank(x))
+
+
+def test_an_op_that_gives_python_a_number_is_not_free():
+    assert dse.capture(lambda x: x * rank(x), X).host_ops == ["dse_tests::rank"]
+    with dse.register_op(rank, simple=2):
+        assert dse.capture(rank, X).ops[0].work == Work(30)
+    workload = dse.capture(torch.equal, X, X + 1)
+    assert [(op.name, op.work) for op in workload.ops] == [("equal", Work(15))]
+    assert dse.simulate(workload, "edge").latency_s > 0
