@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from compiler.frontends.pytorch import capture
+from compiler.frontends.pytorch import capture, overrides
 from compiler.frontends.pytorch.module_paths import tensors_in
 from compiler.workload import Workload
 from dse.zoo.example import Example
@@ -36,6 +36,7 @@ def build_example(name: ModelName, shapes: list[InputShape], with_numbers: bool)
         return builder.build(name, shapes, with_numbers)
 
 
+@overrides.scoped_to_one_model()  # What one factory forces to the host must not reach the next model.
 def capture_model(name: ModelName, shapes: list[InputShape]) -> Workload:
     example = build_example(name, shapes, with_numbers=False)
     try:

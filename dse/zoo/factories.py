@@ -13,6 +13,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from compiler.frontends.pytorch.module_paths import tensors_in
 from dse.zoo.dependencies import local_modules
 from dse.zoo.example import Example, sample
 from dse.zoo.names import ModelName, Source
@@ -31,7 +32,7 @@ def build(name: ModelName, shapes: list[InputShape], with_numbers: bool) -> Exam
         with contextlib.suppress(NotImplementedError):  # An exported module keeps the mode that it was made in.
             model.eval()
     if shapes:
-        return Example(model, _samples(model, shapes, examples), {})
+        return _on_shapes(model, shapes, examples)
     if examples is None and _needs_arguments(model):
         raise InputError(
             f"{name.text} needs an input shape: give one, such as --input 1x3x224x224, "
@@ -89,7 +90,7 @@ def _model_and_examples(name: ModelName, made: Any) -> tuple[Any, Any]:
         is_packed = len(made) == 2 and isinstance(made[1], tuple | list | Mapping)
         model, examples = made[0], made[1] if is_packed else made[1:]
     if isinstance(model, torch.export.ExportedProgram):
-        examples = examples or model.example_inputs[0]
+        examples = examples or model.example_inputs[0] or model.example_inputs[1]
         model = model.module()
     if not callable(model):
         raise InputError(f"{name.text} must return a model or (model, example_inputs), not {type(model).__name__}")
@@ -104,14 +105,28 @@ def _needs_arguments(model: Any) -> bool:
     return isinstance(model, nn.Module) and any(inspect.signature(model.forward).parameters)
 
 
-def _samples(model: Any, shapes: list[InputShape], examples: Any) -> tuple[torch.Tensor, ...]:
+def _on_shapes(model: Any, shapes: list[InputShape], examples: Any) -> Example:
+    """Shapes take the places of the examples that hold tensors, in order. Flags and numbers stay as they are."""
+    by_keyword = isinstance(examples, Mapping)
+    given = dict(examples) if by_keyword else dict(enumerate(examples or ()))
+    places = [place for place, example in given.items() if tensors_in(example)]
+    samples = _samples(model, shapes, [given[place] for place in places])
+    given.update(zip(places, samples, strict=False))
+    left_out, further = places[len(samples) :], samples[len(places) :]
+    if not by_keyword:
+        return Example(model, (*list(given.values())[: min(left_out, default=None)], *further), {})
+    if further:
+        raise InputError(f"{len(shapes)} shapes are given, but the factory's tensors are only {places}")
+    return Example(model, (), {key: value for key, value in given.items() if key not in left_out})
+
+
+def _samples(model: Any, shapes: list[InputShape], examples: list[Any]) -> tuple[torch.Tensor, ...]:
     """A shape without a dtype takes that of the example in its place, or else what the first layer reads."""
     dtype, device = torch.float32, torch.device("cpu")
     if isinstance(model, nn.Module) and (weight := next(model.parameters(), None)) is not None:
         first = next(module for module in model.modules() if list(module.parameters(recurse=False)))
         reads_tokens = isinstance(first, nn.Embedding | nn.EmbeddingBag) and len(shapes[0][0]) <= 2
         dtype, device = torch.int64 if reads_tokens else weight.dtype, weight.device
-    given = list(examples.values() if isinstance(examples, Mapping) else examples or ())
     with torch.device("meta" if device.type == "meta" else "cpu"):
-        dtypes = [getattr(example, "dtype", dtype) for example in given] + [dtype] * len(shapes)
+        dtypes = [getattr(example, "dtype", dtype) for example in examples] + [dtype] * len(shapes)
         return tuple(sample(shape, kind).to(device) for shape, kind in zip(shapes, dtypes, strict=False))

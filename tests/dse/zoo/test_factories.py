@@ -29,6 +29,20 @@ def with_examples():
 def with_keywords():
     return torch.matmul, {"input": torch.rand(3, 4), "other": torch.rand(4, 5)}
 
+def with_flag():
+    return (lambda x, twice, y: x @ y @ y if twice else x), (torch.rand(3, 4), True, torch.rand(4, 4))
+
+def with_keywords_in_another_order():
+    return (lambda x, y, twice=False: x @ y @ y if twice else x), dict(y=torch.rand(4, 4), twice=True, x=torch.rand(4))
+
+def without_relu():
+    import dse
+    dse.force_host("relu")
+    return nn.ReLU()
+
+def relu():
+    return nn.ReLU()
+
 def configured():
     return nn.Linear(4, int(pathlib.Path("width.txt").read_text()))
 
@@ -65,12 +79,18 @@ def builds():
         ("mine.py:with_examples", None, 24),
         ("mine.py:with_examples", "1x4", 8),
         ("mine.py:with_keywords", None, 60),
+        ("mine.py:with_flag", "2x5;5x5", 100),
+        ("mine.py:with_keywords_in_another_order", "5x5;2x5", 100),
         ("mine.py:tokens", "1x3", 24),
         ("mine.py:training", "3x4", 48),
     ],
 )
 def test_the_forms_of_a_factory(model, shape, macs):
     assert load_workload(model, shape).macs == macs
+
+
+def test_what_a_factory_forces_to_the_host_holds_for_its_model_alone():
+    assert [bool(load_workload(f"mine.py:{name}", "4").host_ops) for name in ("without_relu", "relu")] == [True, False]
 
 
 def test_a_model_runs_in_eval_mode_and_keeps_off_standard_output(capfd):
