@@ -1,5 +1,6 @@
 """Attention as one tiled kernel, or as the three that it is made of."""
 
+import math
 from dataclasses import replace
 
 from compiler.graph import Graph, Group, Node
@@ -10,6 +11,18 @@ from compiler.workload import Buffer, Kind, Op, Role, View, Work, dense_view
 
 def is_attention(group: Group) -> bool:
     return group[0].op.kind is Kind.ATTENTION or (len(group) > 1 and group[-1].op.kind is Kind.MATMUL)
+
+
+def key_groups(key: View, value: View) -> int:
+    """Distinct sets of keys and values. Heads to which both are broadcast share one, as grouped queries do."""
+    axes = len(key.shape) - 2
+    while (
+        axes
+        and key.shape[:-2] == value.shape[:-2]
+        and (key.shape[axes - 1] == 1 or key.strides[axes - 1] == value.strides[axes - 1] == 0)
+    ):
+        axes -= 1
+    return math.prod(key.shape[:axes])
 
 
 def score_work(op: Op) -> Work:

@@ -26,7 +26,7 @@ from compiler.kernel import (
 from compiler.mapping import normalize_cycles, softmax_cycles
 from simulator.jit import inlined, internal
 from simulator.program import MATMUL, NONE, VECTOR, set_addresses, set_dependencies
-from simulator.systolic_array import array_cycles, array_latency_cycles
+from simulator.systolic_array import array_cycles, product_latency_cycles
 
 
 @internal
@@ -73,7 +73,8 @@ def _score(writer: Writer, count: int, row: int) -> int:
 
     scores = address(writer, SCORES, tile.step)
     cycles = array_cycles(machine, heads, tile.size[WIDTH], kernel.row_elements, keys, False)
-    command = emit(writer, count, row, MATMUL, SCORE, cycles, array_latency_cycles(machine))
+    latency = product_latency_cycles(machine, tile.size[WIDTH], kernel.row_elements, keys)
+    command = emit(writer, count, row, MATMUL, SCORE, cycles, latency)
     set_addresses(
         command,
         scores,
@@ -103,7 +104,8 @@ def _weigh(writer: Writer, count: int, row: int, output_free: int) -> int:
         return count
     sums, values = address(writer, SUMS, tile.output_number), address(writer, WEIGHT, tile.ring_place[WEIGHT])
     cycles = array_cycles(machine, tile.size[GROUP], tile.size[WIDTH], tile.size[DEPTH], tile.size[CHANNEL], False)
-    command = emit(writer, count, row, MATMUL, WEIGH, cycles, array_latency_cycles(machine))
+    latency = product_latency_cycles(machine, tile.size[WIDTH], tile.size[DEPTH], tile.size[CHANNEL])
+    command = emit(writer, count, row, MATMUL, WEIGH, cycles, latency)
     set_addresses(
         command, sums, address(writer, PROBABILITIES, tile.step), values, sums if tile.start[DEPTH] > 0 else NONE, NONE
     )

@@ -1,5 +1,6 @@
 """A workload compiled for one hardware: the choices made for every layer, and what the engine found."""
 
+import bisect
 from dataclasses import dataclass
 from functools import lru_cache
 
@@ -8,15 +9,16 @@ import numpy as np
 from compiler.entry_points import schedule_layers
 from compiler.mapper import SOLUTION
 from compiler.mapping import MAPPING, describe_mapping
-from compiler.preparation import Prepared, prepare
+from compiler.preparation import Prepared, ways_to_compile
 from compiler.residency import Plan
-from compiler.schedule import CHOICE, NONE, Memo
+from compiler.schedule import CHOICE, Memo
 from compiler.workload import Workload
 from compiler.workspace import Workspace, new_workspace
 from simulator.errors import InfeasibleError
 from simulator.hardware import KEYS, Hardware
 from simulator.jit import Record
 from simulator.machine import machine_of
+from simulator.program import NONE
 from simulator.report import LAYER
 
 MOST_CYCLES = 1 << 62
@@ -55,11 +57,17 @@ class Compilation:
 
 
 def compile_workload(workload: Workload, hardware: Hardware, work: Workspace | None = None) -> Compilation:
-    prepared = prepare(workload, hardware)
-    compilation = _schedule(prepared, hardware, work or _shared_workspace(hardware.cores))
-    if compilation.plan_number == NONE:
-        raise InfeasibleError(_why_infeasible(prepared, hardware))
+    ways = ways_to_compile(workload, hardware)
+    compilation = _fastest(ways, hardware, work)
+    if compilation is None:
+        raise InfeasibleError(_why_infeasible(ways, hardware))
     return compilation
+
+
+def _fastest(ways: list[Prepared], hardware: Hardware, work: Workspace | None = None) -> Compilation | None:
+    attempts = (_schedule(prepared, hardware, work or _shared_workspace(hardware.cores)) for prepared in ways)
+    feasible = [attempt for attempt in attempts if attempt.plan_number != NONE]
+    return min(feasible, key=lambda attempt: attempt.rows["cycles"].sum(), default=None)
 
 
 def _schedule(prepared: Prepared, hardware: Hardware, work: Workspace) -> Compilation:
@@ -86,16 +94,14 @@ def _solutions(size_in_bits: int) -> np.ndarray:
     return np.empty(1 << size_in_bits, SOLUTION)
 
 
-def _why_infeasible(prepared: Prepared, hardware: Hardware) -> str:
-    def attempt(sram_kib: int) -> Compilation:
-        return _schedule(prepared, hardware.replace(sram_kib=sram_kib), _shared_workspace(hardware.cores))
+def _why_infeasible(ways: list[Prepared], hardware: Hardware) -> str:
+    def attempt(sram_kib: int) -> Compilation | None:
+        return _fastest(ways, hardware.replace(sram_kib=sram_kib))
 
-    too_small, enough = hardware.sram_kib, hardware.sram_kib
-    while enough < KEYS["sram_kib"].high and attempt(enough).plan_number == NONE:
-        too_small, enough = enough, min(2 * enough, int(KEYS["sram_kib"].high))
-    while enough - too_small > 1:
-        middle = (too_small + enough) // 2
-        too_small, enough = (middle, enough) if attempt(middle).plan_number == NONE else (too_small, middle)
-    fullest = prepared.layers[int(attempt(enough).mappings["footprint_bytes"].argmax())]
+    most_kib = int(KEYS["sram_kib"].high)
+    enough = bisect.bisect_left(range(most_kib), True, hardware.sram_kib, key=lambda kib: attempt(kib) is not None)
+    if (fitting := attempt(enough)) is None:
+        return "the smallest tile of a layer fits in no SRAM; use a smaller model, or a larger accumulator_kib"
+    fullest = fitting.prepared.layers[int(fitting.mappings["footprint_bytes"].argmax())]
     cause = f"the smallest tile of {fullest.name} does not fit in {hardware.sram_kib} KiB of SRAM"
     return f"{cause}; sram_kib must be at least {enough}"

@@ -4,8 +4,10 @@ from collections import Counter
 from dataclasses import replace
 
 from compiler.graph import Graph, Group, Inset, Node
-from compiler.views import covers, sliced
+from compiler.views import covers, run_elements, sliced
 from compiler.workload import Kind, Role, View
+
+SHORTEST_RUN_ELEMENTS = 32  # Parts that interleave more finely would waste bursts, so they are joined in SRAM.
 
 
 def place_concatenations(graph: Graph, in_place: bool) -> Graph:
@@ -13,7 +15,7 @@ def place_concatenations(graph: Graph, in_place: bool) -> Graph:
 
     One with nothing to copy has no inputs. It stays in the graph to mark when its result is whole.
     """
-    _, writers = graph.accesses()
+    readers, writers = graph.accesses()
     insets: dict[int, Inset] = {}
     groups: list[Group] = []
     for index, group in enumerate(graph.groups):
@@ -24,9 +26,10 @@ def place_concatenations(graph: Graph, in_place: bool) -> Graph:
         (result,) = op.outputs
         parts = [part for part in op.inputs if part.elements]
         uses = Counter(part.buffer for part in parts)
-        # An input, such as a cache, may be laid out with room for what the model appends to it.
-        appends = any(graph.buffers[part.buffer].role is Role.ACTIVATION for part in parts)
-        can_hold_parts = in_place and appends and writers[result.buffer] == [index]
+        # An input may be laid out with room for what the model appends to it and then reads, as a KV cache is.
+        appends = any(graph.buffers[part.buffer].role is Role.ACTIVATION for part in parts) and readers[result.buffer]
+        movable_roles = (Role.ACTIVATION, Role.INPUT) if appends else (Role.ACTIVATION,)
+        can_hold_parts = in_place and writers[result.buffer] == [index]
         can_hold_parts &= graph.buffers[result.buffer].role is Role.ACTIVATION
         copied: list[tuple[View, View]] = []
         axis, start = op.attrs["axis"] % len(result.shape), 0
@@ -37,7 +40,8 @@ def place_concatenations(graph: Graph, in_place: bool) -> Graph:
             if (
                 can_hold_parts
                 and covers(part, buffer)
-                and buffer.role is not Role.WEIGHT
+                and buffer.role in movable_roles
+                and run_elements(place) >= min(place.elements, SHORTEST_RUN_ELEMENTS)
                 and buffer.element_bytes == graph.buffers[result.buffer].element_bytes
                 and uses[part.buffer] == 1
                 and part.buffer not in insets

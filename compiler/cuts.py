@@ -89,15 +89,15 @@ def cut_channels(machine: Record, kernel: Record, on_vector: bool, split: int, m
 
 
 @internal
-def cut_depth(machine: Record, kernel: Record, on_vector: bool, most: int, cuts: np.ndarray) -> int:
+def cut_depth(machine: Record, kernel: Record, on_vector: bool, cuts: np.ndarray) -> int:
     groups, channels, depth = kernel.size[GROUP], kernel.size[CHANNEL], kernel.size[DEPTH]
     positions = kernel.size[BATCH] * kernel.size[HEIGHT] * kernel.size[WIDTH]
     block = max(machine.rows, machine.cols) if kernel.kind == ATTENTION else machine.rows
     count, target = 0, 1
     while target < depth and not on_vector:
-        count = _offer(cuts, count, most, 1, 1, _balanced(depth, target, block, 1))
+        count = _offer(cuts, count, depth, 1, 1, _balanced(depth, target, block, 1))
         target = _next_target(target, block)
-    count = _offer(cuts, count, most, 1, 1, depth)
+    count = _offer(cuts, count, depth, 1, 1, depth)
     for index in range(count):
         cut = cuts[index]
         cut.trips, cut.fill, _, edge = _turns(depth, cut.inner, 1)

@@ -3,10 +3,11 @@
 import numpy as np
 
 from compiler.accounting import cause_of, count_activity, whole_cycles
-from compiler.schedule import NONE, Memo, Problem, choose_plan, prefetch_cycles, reserved_bytes
+from compiler.schedule import Memo, Problem, choose_plan, prefetch_cycles, reserved_bytes
 from compiler.workspace import Workspace
 from simulator.dram import cycles_with_background
 from simulator.jit import Record, compiled
+from simulator.program import NONE
 
 
 @compiled

@@ -21,22 +21,18 @@ class TileTimes(NamedTuple):
     closing: float  # On the bus, once for each tile: its store and what its epilogue reads.
 
 
-@inlined
-def nest_cycles(
-    machine: Record,
-    times: TileTimes,
-    groups: int,
-    outer_trips: int,
-    inner_trips: int,
-    outer_load: float,
-    inner_load: float,
-    keeps_outer: bool,
-    keeps_inner: bool,
-) -> float:
-    """For two loops of output tiles in each group. Each load is a step's, of the operand that its loop changes.
+class Loop(NamedTuple):
+    """A loop over output tiles, and the operand that it changes."""
 
-    A kept operand is loaded only in the first turn of the other loop.
-    """
+    trips: int
+    load: float  # Of that operand, in a step.
+    keeps: bool  # If so, it is loaded only in the first turn of the other loop.
+
+
+@inlined
+def nest_cycles(machine: Record, times: TileTimes, groups: int, outer: Loop, inner: Loop) -> float:
+    outer_trips, outer_load, keeps_outer = outer
+    inner_trips, inner_load, keeps_inner = inner
     outer_again = 0.0 if keeps_outer else outer_load
     inner_again = 0.0 if keeps_inner else inner_load
     cycles = _alone_cycles(machine, times, outer_load + inner_load)

@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler import kernel as k
-from compiler.attention_fusion import is_attention, is_constant_scale, online, score_work, work_on_scores
+from compiler.attention_fusion import is_attention, is_constant_scale, key_groups, online, score_work, work_on_scores
 from compiler.geometry import geometry_of, is_tiled_by_channel, matmul_axes
 from compiler.graph import Graph, Group
-from compiler.views import covers, moving_axes, run_elements
+from compiler.views import covers, is_cut_along, moving_axes, run_elements
 from compiler.workload import Kind, Op, Role, View, Work
 from simulator.hardware import DTYPE_BYTES, Hardware
 
@@ -138,14 +138,17 @@ class _LayerBuilder:
         image = op.inputs[0]
         if op.kind is Kind.CONV_WEIGHT_GRAD:
             windows, plain = op.inputs[::-1] if op.attrs.get("transposed") else op.inputs
-            self._add(k.INPUT, windows, run=windows.shape[1], whole=False)
+            # A tile of windows needs only the pixels under it, so the matrix weighs as much as the image.
+            geometry = geometry_of(op)
+            share = min(1, windows.distinct_elements / (geometry.groups * geometry.width.outputs * geometry.depth))
+            self._add(k.INPUT, windows, per_element=share, whole=False)
             self._add(k.WEIGHT, plain)
-            self.layout[k.INPUT], self.layout[k.WEIGHT] = k.COLUMN_MAJOR, k.ROW_MAJOR
+            self.layout[k.WEIGHT] = k.ROW_MAJOR
             return
         geometry = geometry_of(op)
         skips_columns = geometry.width.stride > geometry.width.window
         run = image.shape[1] * geometry.width.window if skips_columns else image.elements
-        if image.distinct_elements < self.graph.buffers[image.buffer].elements:  # Some of the channels, most likely.
+        if is_cut_along(image, axis=1):
             run = min(run, image.shape[1])
         reads_all = not op.attrs.get("transposed") and all(
             step == 1 for step in (*op.attrs["stride"], *op.attrs.get("dilation", ()))
@@ -159,16 +162,17 @@ class _LayerBuilder:
         first, last = self.ops[0], self.ops[-1]
         if first.kind is Kind.ATTENTION:
             query, key, value, *masks = first.inputs
-            groups, keys = math.prod(key.shape[:2]), key.shape[2]
+            keys = key.shape[2]
             works = [online(score_work(first), 1)]
             scores = 1
         else:
             query, key, *masks = first.inputs
             value, keys = last.inputs[1], key.shape[-1]
-            groups, scores = math.prod(query.shape[:-2]), first.outputs[0].elements
+            scores = first.outputs[0].elements
             works = [Work(len(masks) * scores), *(work_on_scores(op) for op in self.ops[1:-1])]
             masks += self._sides_of(self.ops[1:-1], written={first.outputs[0].buffer})
         key_size, value_size = query.shape[-1], value.shape[-1]
+        groups = key_groups(key, value)
         queries = query.elements // (groups * key_size)
         self.fields |= {
             "kind": k.ATTENTION,
@@ -201,11 +205,15 @@ class _LayerBuilder:
         for op in self.ops:
             if op.kind is Kind.ROWWISE:
                 self.fields["row_elements"] = math.prod(op.outputs[0].shape[axis] for axis in op.attrs["axes"])
+        # A concatenation that copies all its parts joins them in SRAM, and writes its result in one run.
+        joined = sum(view.elements for view in anchor.outputs)
+        joins_all = anchor.kind is Kind.CONCAT and joined == self.graph.buffers[anchor.outputs[0].buffer].elements
         for part, views in ((k.INPUT, inputs), (k.OUTPUT, self.results)):
             for view in views:
                 held = pointwise and part == k.INPUT and sizes[view] < view.elements
                 share = sizes[view] if held else sizes[view] / elements
-                self._add(k.WEIGHT if held else part, view, per_element=share, touched=touched.get(view))
+                run = joined if joins_all and part == k.OUTPUT else 0
+                self._add(k.WEIGHT if held else part, view, per_element=share, run=run, touched=touched.get(view))
         # Data that is only moved still passes through the lanes.
         moved = (
             sum(sizes[view] for view in self.results) if not any(anchor.work) and anchor.kind is not Kind.HOST else 0

@@ -44,13 +44,12 @@ from compiler.kernel import (
     transfer_cycles,
     weight_tile,
 )
-from compiler.mapping import SPILLING, compute_cycles, stream_bytes
+from compiler.mapping import SPILLING, compute_cycles, compute_latency_cycles, stream_bytes
 from compiler.walk import walk
 from compiler.workspace import Workspace
 from simulator.dram import dram_cycles
 from simulator.jit import Record, inlined, internal
 from simulator.program import HOST, LOAD, MATMUL, NONE, VECTOR, set_addresses, set_dependencies, write_command
-from simulator.systolic_array import array_latency_cycles
 from simulator.vector_unit import vector_cycles
 
 
@@ -189,9 +188,8 @@ def _compute(
     else:
         completes = last and not has_epilogue(kernel)
         so_far = address(writer, PARTIAL, tile.output_number) if spilling else sums
-        command = emit(
-            writer, count, row, MATMUL, COMPLETE if completes else ACCUMULATE, cycles, array_latency_cycles(machine)
-        )
+        latency = compute_latency_cycles(machine, kernel, positions, tile.size[CHANNEL], tile.size[DEPTH])
+        command = emit(writer, count, row, MATMUL, COMPLETE if completes else ACCUMULATE, cycles, latency)
         set_addresses(
             command, output if completes else sums, inputs, weights, so_far if tile.start[DEPTH] > 0 else NONE, NONE
         )

@@ -91,7 +91,7 @@ def _fill_shortlist(
     clear_candidate(shortlist[len(shortlist) - 1], on_vector)
     # The sums of an array take SRAM whatever else is resident, which bounds the tiles worth listing.
     most = NO_LIMIT if on_vector else search.budget_bytes
-    depths = cuts[2, : cut_depth(machine, kernel, on_vector, NO_LIMIT, cuts[2])]
+    depths = cuts[2, : cut_depth(machine, kernel, on_vector, cuts[2])]
     search.packing_gain = 1.0
     for index in range(len(depths)):
         search.packing_gain = min(

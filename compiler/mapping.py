@@ -20,7 +20,7 @@ from compiler.kernel import (
 )
 from simulator.jit import Record, inlined
 from simulator.machine import ceil_div
-from simulator.systolic_array import OUTPUT_STATIONARY, array_cycles
+from simulator.systolic_array import OUTPUT_STATIONARY, array_cycles, product_latency_cycles
 from simulator.vector_unit import vector_cycles
 
 # Outermost loop first. The last order leaves an output tile before its sum is whole, so partial sums go to DRAM.
@@ -74,6 +74,12 @@ def compute_cycles(
     if kernel.packs or machine.dataflow == OUTPUT_STATIONARY:
         depth, taps = depth * taps, 1
     return array_cycles(machine, groups * taps, positions, depth, channels, kernel.packs)
+
+
+@inlined
+def compute_latency_cycles(machine: Record, kernel: Record, positions: int, channels: int, depth: int) -> float:
+    """Of a matrix kernel's step on the arrays."""
+    return product_latency_cycles(machine, positions, depth * kernel.window[0] * kernel.window[1], channels)
 
 
 @inlined

@@ -3,6 +3,7 @@
 import os
 
 from compiler.compilation import compile_workload
+from compiler.preparation import ways_to_compile
 from compiler.warm_up import warm_up
 from compiler.workload import Workload
 from simulator.area import area_by_unit_mm2
@@ -52,4 +53,5 @@ def latency_floor_s(workload: Workload, hardware: Hardware) -> float:
     """A roofline: `simulate` never gives less. It takes a fraction of a millisecond."""
     from compiler.roofline import roofline_of
 
-    return float(roofline_of(workload, hardware).bounds(hardware).cycles[0]) / (hardware.clock_mhz * 1e6)
+    ways = (hardware, hardware.replace(tile_attention=False))[: len(ways_to_compile(workload, hardware))]
+    return min(float(roofline_of(workload, way).bounds(way).cycles[0]) for way in ways) / (hardware.clock_mhz * 1e6)

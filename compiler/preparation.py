@@ -6,13 +6,14 @@ import numpy as np
 
 from compiler import fusion, layers
 from compiler.graph import Graph
-from compiler.kernel import HOST_TRIP, KERNEL
+from compiler.kernel import ATTENTION, HOST_TRIP, KERNEL
 from compiler.layers import Layer
 from compiler.residency import Plan, Tensor, candidates, plan_ladder, stripe_bytes
-from compiler.schedule import FACTS, LEAD, NONE, Problem
+from compiler.schedule import FACTS, LEAD, Problem
 from compiler.workload import Role, Workload
 from simulator.errors import InputError
 from simulator.hardware import DTYPE_BYTES, Hardware
+from simulator.program import NONE
 
 # Counters have 63 bits, and a layer on a tiny SRAM can move several bytes for each multiply-accumulate.
 MOST_MACS = 1 << 56
@@ -29,6 +30,7 @@ class Prepared:
     prefetchable: list[tuple[int, ...]]  # For each layer, positions among its operands.
     problem: Problem
     host_ops: list[str]
+    has_attention: bool
 
 
 def prepare(workload: Workload, hardware: Hardware) -> Prepared:
@@ -37,6 +39,14 @@ def prepare(workload: Workload, hardware: Hardware) -> Prepared:
     if key not in known:
         known[key] = _prepare(workload, hardware)
     return known[key]
+
+
+def ways_to_compile(workload: Workload, hardware: Hardware) -> list[Prepared]:
+    """Tiled attention holds whole keys and values, so with wide heads on a small SRAM its three kernels are faster."""
+    prepared = prepare(workload, hardware)
+    return (
+        [prepared, prepare(workload, hardware.replace(tile_attention=False))] if prepared.has_attention else [prepared]
+    )
 
 
 def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
@@ -64,14 +74,9 @@ def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
         )
     kernels, kernel_of = _distinct_kernels(graph, all_layers, plans, prefetchable)
     stacks, carried = np.array([plan.stack_bytes for plan in plans]), np.array([plan.carried_bytes for plan in plans])
-    return Prepared(
-        graph,
-        all_layers,
-        plans,
-        prefetchable,
-        Problem(kernels, kernel_of, stacks, carried, _leads(plans, tensors, hardware.cores), facts),
-        workload.host_ops,
-    )
+    problem = Problem(kernels, kernel_of, stacks, carried, _leads(plans, tensors, hardware.cores), facts)
+    has_attention = any(layer.fields["kind"] == ATTENTION for layer in all_layers)
+    return Prepared(graph, all_layers, plans, prefetchable, problem, workload.host_ops, has_attention)
 
 
 def _check_sizes(workload: Workload) -> None:

@@ -11,9 +11,9 @@ import numpy as np
 
 from compiler import kernel as k
 from compiler.preparation import Prepared, prepare
-from compiler.schedule import NONE
 from compiler.workload import Workload
 from simulator.hardware import DATAFLOWS, DTYPE_BYTES, Hardware
+from simulator.program import NONE
 from simulator.systolic_array import lay_out
 
 ROUNDING_CYCLES = 0.01  # A layer's cycles may be rounded down by less than this.

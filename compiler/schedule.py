@@ -13,8 +13,7 @@ from compiler.mapping import TRAFFIC_WEIGHT
 from compiler.workspace import Workspace
 from simulator.dram import cycles_with_background, dram_cycles
 from simulator.jit import Record, inlined, internal
-
-NONE = -1
+from simulator.program import NONE
 
 # What is known of a layer before any choice is made.
 FACTS = np.dtype(

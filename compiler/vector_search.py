@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compiler.estimate import TileTimes, attention_step_cycles, nest_cycles
+from compiler.estimate import Loop, TileTimes, attention_step_cycles, nest_cycles
 from compiler.kernel import (
     CHANNEL,
     INPUT,
@@ -23,7 +23,7 @@ from compiler.kernel import (
 from compiler.mapping import TRAFFIC_WEIGHT, compute_cycles, normalize_cycles, softmax_cycles, stream_bytes
 from compiler.shortlist import enter, reserve
 from simulator.jit import Record, internal
-from simulator.systolic_array import array_latency_cycles
+from simulator.systolic_array import product_latency_cycles
 
 STATISTICS_A_QUERY = 2  # The running maximum and sum. Each tile of weights also carries the factor that rescales.
 
@@ -46,7 +46,9 @@ def try_stream_tile(
         load = transfer_cycles(machine, kernel, INPUT, input_bytes, UNBROKEN) * positions.fill
         broadcast = transfer_cycles(machine, kernel, WEIGHT, broadcast_bytes, UNBROKEN) * positions.copies
         times = TileTimes(1, compute, 0.0, 0.0, store)
-        estimate = nest_cycles(machine, times, 1, 1, positions.trips, broadcast, load, holds_broadcasts, False)
+        estimate = nest_cycles(
+            machine, times, 1, Loop(1, broadcast, holds_broadcasts), Loop(positions.trips, load, False)
+        )
         if footprint <= search.budget_bytes and estimate < search.cutoff:
             enter(machine, search, shortlist, estimate, positions, channels, 1)
         if broadcast_bytes == 0:
@@ -66,14 +68,15 @@ def try_attention_tile(
     candidate = shortlist[len(shortlist) - 1]
     queries, tiles = heads.outer * positions.inner, heads.trips * positions.trips
     fill, work_fill = heads.fill * positions.fill, heads.work_fill * positions.work_fill
-    buffers, latency = min(machine.buffer_depth, tiles), array_latency_cycles(machine)
+    buffers = min(machine.buffer_depth, tiles)
     query_bytes, output_bytes = tile_bytes(kernel, INPUT, queries), tile_bytes(kernel, OUTPUT, queries)
     room = (
         search.budget_bytes
         - reserve(candidate, INPUT, buffers, query_bytes)
         - reserve(candidate, OUTPUT, buffers, output_bytes)
     )
-    room -= reserve(candidate, SUMS, buffers, queries * kernel.size[CHANNEL] * SUM_BYTES)
+    sums_bytes = reserve(candidate, SUMS, buffers, queries * kernel.size[CHANNEL] * SUM_BYTES)
+    room -= sums_bytes
     room -= reserve(candidate, STATISTICS, buffers, queries * STATISTICS_A_QUERY * SUM_BYTES)
     store = transfer_cycles(machine, kernel, OUTPUT, output_bytes, UNBROKEN)
     ends = transfer_cycles(machine, kernel, INPUT, query_bytes, UNBROKEN) + store
@@ -93,12 +96,15 @@ def try_attention_tile(
         free -= reserve(candidate, PER_CHANNEL, load_slots, shared_mask_bytes) + reserve(
             candidate, SIDE, load_slots, mask_bytes
         )
+        if sums_bytes + score_slots * queries * keys * SUM_BYTES > machine.accumulator_bytes:
+            break
         all_keys = depth.trips + (2 * machine.buffer_depth - 2 if heads.trips > 1 else 0)
         keeps_keys = positions.trips > 1 and all_keys * key_bytes <= free
         if reserve(candidate, WEIGHT, all_keys if keeps_keys else load_slots, key_bytes) > free:
             continue
         candidate.keeps[WEIGHT] = keeps_keys
 
+        latency = product_latency_cycles(machine, positions.inner, keys, heads.inner)
         key_share = heads.fill * positions.copies * depth.fill
         key_load = transfer_cycles(machine, kernel, WEIGHT, key_bytes, UNBROKEN) * key_share
         load = transfer_cycles(machine, kernel, PER_CHANNEL, shared_mask_bytes, keys) * key_share

@@ -40,6 +40,12 @@ def same_order(first: View, second: View) -> bool:
     return first.offset == second.offset and all(size == 1 or one == other for size, one, other in axes)
 
 
+def is_cut_along(view: View, axis: int) -> bool:
+    """Whether the view takes only a part of an axis: the next stride out leaves room for more of it."""
+    outer_strides = [stride for stride in view.strides if stride > view.strides[axis]]
+    return view.shape[axis] > 1 and min(outer_strides, default=0) > view.strides[axis] * view.shape[axis]
+
+
 def sliced(view: View, axis: int, start: int, length: int) -> View:
     shape = (*view.shape[:axis], length, *view.shape[axis + 1 :])
     return View(view.buffer, shape, view.strides, view.offset + start * view.strides[axis])

@@ -55,11 +55,22 @@ def array_latency_cycles(machine: Record) -> float:
 
 
 @inlined
+def product_latency_cycles(machine: Record, m: int, k: int, n: int) -> float:
+    """As above, for one product: its result does not wait while its last fold waits for the next block."""
+    stream = lay_out(machine, m, k, n)[2]
+    return max(0.0, array_latency_cycles(machine) - _fold_cycles(machine, stream) + _own_cycles(machine, stream))
+
+
+@inlined
 def _fold_cycles(machine: Record, stream: int) -> float:
+    """No shorter than a stationary block takes to shift in, or out."""
+    return max(_own_cycles(machine, stream), machine.rows * machine.cycles_a_shifted_row)
+
+
+@inlined
+def _own_cycles(machine: Record, stream: int) -> float:
     cycles = float(stream if machine.overlap_drain else stream + _drain_cycles(machine))
-    if not machine.overlap_weight_load:
-        cycles += _load_cycles(machine)
-    return max(cycles, machine.rows * machine.cycles_a_shifted_row)  # A stationary block must shift in, or out.
+    return cycles if machine.overlap_weight_load else cycles + _load_cycles(machine)
 
 
 @inlined

@@ -56,8 +56,8 @@ class AttentionKernel:
             self._softmax_input = softmax.op.inputs[0].buffer
             self._weight_if_all_masked = float(recording.references[softmax.origin](torch.full((1, 1), -np.inf))[0])
         self._query = Feed(operands.first(query, INPUT), offsets_of(query).reshape(groups, queries, -1), _BY_QUERY)
-        self._key = Feed(operands.first(key, WEIGHT), key_offsets.reshape(groups, keys, -1), _BY_KEY)
-        self._value = Feed(operands.last(value, WEIGHT), offsets_of(value).reshape(groups, keys, -1), _BY_KEY)
+        self._key = Feed(operands.first(key, WEIGHT), _once_a_group(key_offsets, groups), _BY_KEY)
+        self._value = Feed(operands.last(value, WEIGHT), _once_a_group(offsets_of(value), groups), _BY_KEY)
         self._masks = [
             _mask_feed(operands.first(view, PER_CHANNEL, SIDE), offsets_of(view).reshape(scores_shape))
             for view in masks
@@ -131,3 +131,8 @@ def _mask_feed(source: Located, offsets: np.ndarray) -> Feed:
     if source.operand.part == SIDE:
         return Feed(source, offsets, _SCORE_AXES)
     return Feed(source, offsets[:, :1], (GROUP, None, DEPTH))
+
+
+def _once_a_group(offsets: np.ndarray, groups: int) -> np.ndarray:
+    """Keys or values, without the repeats for heads that share them."""
+    return offsets.reshape(groups, -1, *offsets.shape[-2:])[:, 0]

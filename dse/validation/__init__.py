@@ -1,7 +1,7 @@
 """The simulator's error against measured chips."""
 
 # The mean absolute error of latency over all shipped measurements. A test holds it to what `dse validate` finds.
-_KNOWN_ERROR = 0.12
+_KNOWN_ERROR = 0.11
 
 
 def known_error() -> float:

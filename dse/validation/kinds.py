@@ -7,6 +7,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from compiler.workload import Workload
+from simulator.errors import InputError
 
 
 def gemm(m: int, k: int, n: int) -> Workload:
@@ -54,6 +55,8 @@ def ffn_erf(tokens: int, hidden: int, inner: int) -> Workload:
 
 def encoder(tokens: int, hidden: int, heads: int) -> Workload:
     """A post-norm transformer layer with ReLU."""
+    if hidden % heads:
+        raise InputError(f"hidden must be a multiple of heads, and {hidden} is not one of {heads}")
     return _capture(_Encoder(hidden, heads), (tokens, hidden))
 
 

@@ -11,8 +11,8 @@ dtype: float32
 # Its compiler gives each filter tap folds of its own, however few the channels.
 pack_thin_layers: false
 
-start_ns: 439  # fitted
-dram_efficiency: 0.788  # fitted
-array_efficiency: 0.838  # fitted
+start_ns: 379  # fitted
+dram_efficiency: 0.76  # fitted
+array_efficiency: 0.848  # fitted
 vector_efficiency: 0.892  # fitted
-special_op_cycles: 0.661  # fitted
+special_op_cycles: 0.702  # fitted

@@ -11,8 +11,8 @@ dtype: float16
 fuse_attention: false
 stream_operands: false
 
-start_ns: 1350  # fitted
-array_efficiency: 0.848  # fitted
-weight_rows_per_cycle: 2.54  # fitted
+start_ns: 1340  # fitted
+array_efficiency: 0.849  # fitted
+weight_rows_per_cycle: 2.52  # fitted
 vector_lanes: 4096  # fitted
-resident_share: 0.553  # fitted
+resident_share: 0.548  # fitted

@@ -162,3 +162,48 @@ def test_spilled_sums_cross_dram_at_32_bits():
     assert mapping["order"] == SPILLING
     spills = -(-4096 // mapping["tile"][-1]) - 1
     assert row["dram_bytes"] == 4096 * 4096 + 2 * 4096 * 16 + spills * 2 * 4 * 4096 * 16
+
+
+@pytest.mark.parametrize(
+    "model",
+    [
+        lambda q, k, v: (q @ k.mT).softmax(-1) @ v,
+        lambda q, k, v: functional.scaled_dot_product_attention(q, k.expand(1, 8, -1, -1), v.expand(1, 8, -1, -1)),
+    ],
+)
+def test_heads_that_share_keys_and_values_read_them_once(model):
+    assert run(model, (1, 8, 1, 32), (1, 1, 2048, 32), (1, 1, 2048, 32)).dram_bytes == 2 * 2048 * 32 + 2 * 8 * 32
+
+
+@pytest.mark.parametrize("sram_kib", [1, 32])
+def test_attention_is_left_as_three_kernels_where_that_is_faster(sram_kib):
+    shapes, keys = [(1, 1, 256, 1024)] * 3, {"sram_kib": sram_kib, "dtype": "float32"}
+    chosen, apart = (
+        run(functional.scaled_dot_product_attention, *shapes, tile_attention=on, **keys) for on in (True, False)
+    )
+    assert (chosen.cycles, chosen.layers.num_rows) == (apart.cycles, 3)
+
+
+def test_an_input_joined_into_the_result_is_copied():
+    report = run(lambda a, b: torch.cat([a, b.relu()], 1), (64, 256), (64, 64))
+    assert report.dram_bytes == 2 * 64 * (256 + 64)
+
+
+def test_finely_interleaved_parts_are_not_written_in_place():
+    report = run(lambda a, b: torch.stack([a.relu(), b.relu()], -1), (64, 64), (64, 64))
+    assert report.layers.num_rows == 3
+    assert report.layers["dram_cycles"][2].as_py() < 1.2 * 2 * 4096 / 16
+
+
+def test_one_image_of_a_batch_costs_what_a_single_image_does_but_a_few_channels_cost_more():
+    layer = conv(3, 8, 3)
+    alone = run(layer, (1, 3, 64, 64)).cycles
+    assert run(lambda x: layer(x[:1]), (2, 3, 64, 64)).cycles == alone
+    assert run(lambda x: layer(x[:, :3]), (2, 6, 64, 64)).cycles > 4 * alone
+
+
+def test_a_weight_gradient_reads_the_image_and_not_its_windows():
+    def gradient(image, output_gradient):
+        return torch.nn.grad.conv2d_weight(image, (32, 32, 3, 3), output_gradient, padding=1)
+
+    assert run(gradient, *[(2, 32, 28, 28)] * 2).dram_bytes == pytest.approx(2 * 2 * 32 * 784 + 9 * 1024, rel=0.01)

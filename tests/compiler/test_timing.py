@@ -128,3 +128,13 @@ def test_a_model_with_no_op_takes_no_time():
     builder = Builder()
     report = simulate(builder.finish(builder.tensor([4])), "edge")
     assert (report.cycles, report.utilization, report.power_w, report.layers.num_rows) == (0, 0, 0, 0)
+
+
+@pytest.mark.parametrize("dataflow", ["ws", "os", "is"])
+def test_overlap_never_makes_a_product_slower(dataflow):
+    rng = random.Random(dataflow)
+    for _ in range(60):
+        workload = gemm(*(round(2 ** rng.uniform(0, 9)) for _ in range(3)))
+        hardware = Hardware().replace(array_size=rng.choice([8, 32, 128]), dataflow=dataflow, **IDEAL_MEMORY)
+        both = simulate(workload, hardware).cycles
+        assert all(both <= simulate(workload, hardware.replace(**{key: False})).cycles for key in NO_OVERLAP)

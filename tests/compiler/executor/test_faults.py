@@ -151,17 +151,18 @@ def test_tensors_that_share_a_home(monkeypatch, network):
 @pytest.mark.parametrize(("opcode", "stage"), [(VECTOR, SOFTMAX), (MATMUL, WEIGH)])
 def test_a_skipped_step_of_an_online_softmax(monkeypatch, opcode, stage):
     torch.manual_seed(0)
+    hardware = SMALL.replace(sram_kib=8, dram_gb_s=0.5)  # Scores must be worth keeping out of DRAM.
     recording = record(functional.scaled_dot_product_attention, *torch.randn(3, 1, 2, 96, 16))
-    compilation = compile_workload(recording.workload, SMALL)
+    compilation = compile_workload(recording.workload, hardware)
     assert compilation.mappings[0]["tile"][DEPTH] < 96
-    assert verify(recording, SMALL).matches
+    assert verify(recording, hardware).matches
 
     def skip(commands):
         return without(commands, np.arange(len(commands)) == middle(of_kind(commands, opcode, stage)))
 
-    assert_fails(monkeypatch, recording, SMALL, skip, layer=0, wrong_layer=compilation.prepared.layers[0].name)
+    assert_fails(monkeypatch, recording, hardware, skip, layer=0, wrong_layer=compilation.prepared.layers[0].name)
 
 
 def test_outputs_that_pytorch_did_not_give(network):
     wrong = replace(network, expected={buffer: -values for buffer, values in network.expected.items()})
-    assert str(verify(wrong, SMALL)).startswith("differs from PyTorch in the outputs: the relative error is")
+    assert str(verify(wrong, hardware)).startswith("differs from PyTorch in the outputs: the relative error is")
