@@ -165,4 +165,4 @@ def test_a_skipped_step_of_an_online_softmax(monkeypatch, opcode, stage):
 
 def test_outputs_that_pytorch_did_not_give(network):
     wrong = replace(network, expected={buffer: -values for buffer, values in network.expected.items()})
-    assert str(verify(wrong, hardware)).startswith("differs from PyTorch in the outputs: the relative error is")
+    assert str(verify(wrong, SMALL)).startswith("differs from PyTorch in the outputs: the relative error is")
