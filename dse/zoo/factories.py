@@ -108,7 +108,7 @@ def _needs_arguments(model: Any) -> bool:
 def _on_shapes(model: Any, shapes: list[InputShape], examples: Any) -> Example:
     """Shapes take the places of the examples that hold tensors, in order. Flags and numbers stay as they are."""
     by_keyword = isinstance(examples, Mapping)
-    given = dict(examples) if by_keyword else dict(enumerate(examples or ()))
+    given: dict[Any, Any] = dict(examples) if by_keyword else dict(enumerate(examples or ()))
     places = [place for place, example in given.items() if tensors_in(example)]
     samples = _samples(model, shapes, [given[place] for place in places])
     given.update(zip(places, samples, strict=False))

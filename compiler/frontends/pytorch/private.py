@@ -309,7 +309,7 @@ def enter_around_compiled_calls(backend: Callable[..., Any], context: Callable[[
             wrapper.backend_ctx_ctor = context
 
     # Not `__init__`, which is already running when the backend's entry point brings us here.
-    torch._TorchCompileWrapper.__setattr__ = set_with_context  # type: ignore[method-assign, assignment]
+    torch._TorchCompileWrapper.__setattr__ = set_with_context  # type: ignore[method-assign]
 
 
 def full_name_of(op: object) -> str:
