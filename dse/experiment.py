@@ -6,7 +6,6 @@ from typing import Any
 
 from simulator.hardware import Hardware, Value
 
-METRICS = ("latency_s", "energy_j", "power_w", "area_mm2", "p99_latency_s")
 SAMPLERS = ("auto", "tpe", "gp", "nsga2", "random", "grid")
 COMBINERS = ("mean", "geomean", "worst")
 
@@ -37,7 +36,7 @@ class Experiment:
     models: tuple[ModelEntry, ...]
     hardware: Hardware
     space: Mapping[str, tuple[Value, ...]]  # Every value of each hardware key; numbers ascend.
-    # A metric of the suite is one of METRICS; that of one model is "<model name>.<metric>".
+    # A metric of the suite is one of `dse.metrics.METRICS`; that of one model is "<model name>.<metric>".
     minimize: tuple[str, ...] = ("latency_s",)
     limits: Mapping[str, float] = field(default_factory=dict)  # Upper bounds, by metric.
     combine: str = "mean"

@@ -11,7 +11,8 @@ from typing import Any
 
 from dse.cli.options import add_input_option, print_table
 from dse.cli.units import count, quantity
-from dse.reporting.wording import METRIC_NAMES, change, counted, metric_name, setting, signed_percent
+from dse.metrics import kind_of
+from dse.reporting.wording import change, counted, metric_name, setting, signed_percent
 from dse.study.names import printable
 from simulator.errors import InputError, ModelingWarning
 
@@ -84,7 +85,9 @@ def _print_designs(comparison: dict[str, Any], suite: dict[str, str]) -> None:
 
 def _print_model(model: dict[str, Any]) -> None:
     letters = ascii_uppercase[: len(model["latency_s"])]
-    rows = [_row(METRIC_NAMES[key], model[key], partial(quantity, key)) for key in ("latency_s", "energy_j", "power_w")]
+    rows = [
+        _row(kind_of(key).words, model[key], partial(quantity, key)) for key in ("latency_s", "energy_j", "power_w")
+    ]
     rows.append(_row("DRAM traffic", model["dram_bytes"], partial(count, unit="B")))
     rows.append(["utilization", *(f"{share:.1%}" for share in model["utilization"])])
     print()

@@ -8,6 +8,7 @@ from rich.text import Text
 
 from dse.cli.options import print_table
 from dse.cli.units import quantity
+from dse.metrics import bare, kind_of
 from dse.study.evaluation import State
 from dse.study.folder import BEST, REPORT, TRIALS
 from dse.study.names import printable
@@ -60,7 +61,7 @@ def _print_designs(study: Study, trials: list[int]) -> None:
     metrics = dict.fromkeys([*experiment.minimize, *experiment.limits, "latency_s", "energy_j", "area_mm2"])
     # The cells of a metric carry its unit. A key's heading takes two lines, to keep the table narrow.
     keys = [key.replace("_", "\n", 1) for key in experiment.space]
-    headings = ["trial", *keys, *(printable(metric.rpartition("_")[0]) for metric in metrics)]
+    headings = ["trial", *keys, *map(_heading, metrics)]
     rows = [
         [
             f"{'* ' * (trial == study.best)}{trial}",
@@ -70,6 +71,10 @@ def _print_designs(study: Study, trials: list[int]) -> None:
         for trial in trials
     ]
     print_table(headings, rows, left=0)
+
+
+def _heading(metric: str) -> str:
+    return printable(metric.removesuffix(bare(metric)) + kind_of(metric).words.replace(" ", "_"))
 
 
 def _setting(value: Value) -> str:

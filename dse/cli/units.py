@@ -2,18 +2,25 @@
 
 import math
 
-_UNITS = {"_s": "s", "_j": "J", "_w": "W"}
+from dse.metrics import kind_of
+
 _PREFIXES = ("", "m", "µ", "n")
 
 
 def quantity(metric: str, value: float) -> str:
-    """A time, energy, power or area, by the ending of its name."""
+    """A value of a metric, with its unit."""
     if math.isinf(value):
         return "-"
-    if (unit := _UNITS.get(metric[-2:])) is None:
-        return f"{value:,.2f} mm²"
-    thousandths = min(max(math.ceil(-math.log10(value) / 3), 0), 3) if value > 0 else 0
-    return f"{value * 1000**thousandths:#,.4g}".rstrip(".") + f" {_PREFIXES[thousandths]}{unit}"
+    factor, unit = scaled_unit(metric, value)
+    digits = f"{value * factor:#,.4g}".rstrip(".") if kind_of(metric).prefixed else f"{value:,.2f}"
+    return f"{digits} {unit}"
+
+
+def scaled_unit(metric: str, typical: float) -> tuple[int, str]:
+    """The unit that suits such a value, after the factor that converts to it."""
+    kind = kind_of(metric)
+    thousandths = min(max(math.ceil(-math.log10(typical) / 3), 0), 3) if kind.prefixed and typical > 0 else 0
+    return 1000**thousandths, _PREFIXES[thousandths] + kind.unit
 
 
 def count(value: float, unit: str = "") -> str:

@@ -3,15 +3,23 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from dse.experiment import METRICS, ModelEntry
-from dse.experiment_file.fields import Schema, object_schema, one_or_list, quantity_field
+from dse.experiment import ModelEntry
+from dse.experiment_file.fields import Field, Schema, object_schema, one_or_list, quantity_field
+from dse.metrics import METRICS, Source, metrics_from
 from simulator.errors import nearest_choice
 from simulator.files.nodes import Node, plain_key
 from simulator.files.quantities import unit_of
 
-MODEL_METRICS = tuple(metric for metric in METRICS if metric != "area_mm2")
 
-_BOUNDS = {metric: quantity_field(f"The most, in {unit_of(metric)}.", unit_of(metric)) for metric in METRICS}
+def _bound_field(metric: str) -> Field:
+    """A limit in a unit that the reader of quantities does not know is a plain number."""
+    unit = METRICS[metric].unit.replace("²", "2")
+    return quantity_field(f"The most, in {unit}.", unit if unit == unit_of(metric) else None)
+
+
+MODEL_METRICS = metrics_from(Source.REPORT, Source.SERVING)
+
+_BOUNDS = {metric: _bound_field(metric) for metric in METRICS}
 _METRIC_SCHEMA: Schema = {
     "anyOf": [{"enum": list(METRICS)}, {"type": "string", "pattern": rf".\.({'|'.join(MODEL_METRICS)})$"}]
 }
@@ -51,7 +59,7 @@ def read_limits(blocks: Sequence[tuple[str, Node]], models: Sequence[ModelEntry]
 
 def _metric(typed: str, node: Node, models: Sequence[ModelEntry]) -> str:
     owner, dot, word = typed.rpartition(".")
-    metric, known = plain_key(word), MODEL_METRICS if dot else METRICS
+    metric, known = plain_key(word), MODEL_METRICS if dot else tuple(METRICS)
     if dot and metric == "area_mm2":
         raise node.error("area is the chip's and not a model's; give area_mm2 for the whole experiment")
     if metric not in known:

@@ -5,14 +5,13 @@ from functools import partial
 
 from dse.cli.units import quantity
 from dse.experiment import Experiment
+from dse.metrics import kind_of
 from dse.reporting.causes import suite_time_by_cause, time_by_cause
 from dse.reporting.specialists import Specialist
 from dse.reporting.steps import Step
 from dse.reporting.subject import AREA, Subject, broken_limits, merits
 from dse.reporting.wording import (
     CAUSE_NAMES,
-    METRIC_NAMES,
-    bare,
     change,
     design_text,
     limit_amount,
@@ -115,7 +114,7 @@ def _gives_up(subject: Subject, own_bests: Sequence[Specialist]) -> Iterator[str
             yield f"The best trial beyond the limits, {free}, has {against(study, free, best, [metric, *broken])}."
     worst = max(own_bests, key=lambda own: own.cost_of_sharing, default=None)
     if worst and worst.cost_of_sharing > NEGLIGIBLE and worst.metric not in experiment.minimize:
-        cost = f"{more_or_less(worst.cost_of_sharing)} {METRIC_NAMES[bare(worst.metric)]}"
+        cost = f"{more_or_less(worst.cost_of_sharing)} {kind_of(worst.metric).words}"
         yield f"Sharing costs {worst.model} most: {cost}, against its own best design."
 
 

@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from dse.metrics import bare
 from dse.reporting.advice import NEGLIGIBLE, against, effect_text, step_text
 from dse.reporting.steps import Step
 from dse.reporting.subject import AREA, Subject, broken_limits, merits
-from dse.reporting.wording import bare, change, counted, listed, metric_name, percent, setting
+from dse.reporting.wording import change, counted, listed, metric_name, percent, setting
 from dse.study.evaluation import State
 from dse.study.results import Study
 from dse.study.search import planned_trials

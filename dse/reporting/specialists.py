@@ -3,8 +3,9 @@
 from typing import NamedTuple
 
 from dse.experiment import ModelEntry
+from dse.metrics import bare
 from dse.reporting.subject import AREA, merits
-from dse.reporting.wording import bare, change
+from dse.reporting.wording import change
 from dse.study.results import Study
 
 

@@ -4,7 +4,7 @@ import math
 from functools import cached_property
 
 from dse.experiment import Experiment
-from dse.reporting.wording import bare
+from dse.metrics import bare
 from dse.study.evaluation import Outcome, State
 from dse.study.provenance import build
 from dse.study.results import Study

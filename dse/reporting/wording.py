@@ -2,17 +2,11 @@
 
 from collections.abc import Iterable
 
-from dse.cli.units import quantity
+from dse.cli.units import scaled_unit
 from dse.experiment import Experiment
+from dse.metrics import Source, kind_of
 from simulator.hardware import Hardware, Value
 
-METRIC_NAMES = {
-    "latency_s": "latency",
-    "energy_j": "energy",
-    "power_w": "power",
-    "area_mm2": "area",
-    "p99_latency_s": "p99 latency",
-}
 CAUSE_NAMES = {
     "array": "the arrays",
     "vector": "the vector unit",
@@ -20,28 +14,22 @@ CAUSE_NAMES = {
     "latency": "starts and round trips",
     "host": "the host",
 }
-_COMBINED = {"mean": "mean", "geomean": "geomean", "worst": "worst"}
 _UNITS = {"_gb_s": "GB/s", "_mhz": "MHz", "_ns": "ns"}
 _ALWAYS_DESCRIBED = ("array_size", "array_rows", "array_cols", "arrays_per_core", "cores", "sram_kib", "dram_gb_s")
 
 
-def bare(metric: str) -> str:
-    """A metric without the name of its model."""
-    return metric.rpartition(".")[2]
-
-
 def metric_name(metric: str, experiment: Experiment) -> str:
-    model, _, name = metric.rpartition(".")
+    model, kind = metric.rpartition(".")[0], kind_of(metric)
     if model:
-        return f"{model} {METRIC_NAMES[name]}"
-    combined = len(experiment.models) > 1 and name not in ("area_mm2", "p99_latency_s")
-    return f"{_COMBINED[experiment.combine]} {METRIC_NAMES[name]}" if combined else METRIC_NAMES[name]
+        return f"{model} {kind.words}"
+    combined = len(experiment.models) > 1 and kind.source is Source.REPORT
+    return f"{experiment.combine} {kind.words}" if combined else kind.words
 
 
 def limit_amount(metric: str, value: float) -> str:
-    """As `quantity`, without the zeros that nobody typed."""
-    number, _, unit = quantity(metric, value).partition(" ")
-    return f"{number.rstrip('0').rstrip('.') if '.' in number else number} {unit}"
+    """With the digits that were typed, where `quantity` would pad or round them."""
+    factor, unit = scaled_unit(metric, value)
+    return f"{value * factor:,.6g} {unit}"
 
 
 def limits_text(experiment: Experiment) -> str:

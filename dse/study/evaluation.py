@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from compiler.workload import Workload
 from dse.experiment import Experiment
+from dse.metrics import Source, metrics_from
 from dse.study.objectives import combine
 from dse.study.space import Point
 from dse.study.warm_up import warm_up
@@ -16,8 +17,9 @@ from simulator.area import area_mm2
 from simulator.errors import InfeasibleError
 from simulator.hardware import Hardware
 
-PAIR_FIGURES = ("cycles", "latency_s", "macs", "dram_bytes", "utilization", "energy_j", "power_w")
-COMBINED_METRICS = ("latency_s", "energy_j", "power_w")
+COMBINED_METRICS = metrics_from(Source.REPORT)
+# What is kept of each `Report`.
+PAIR_FIGURES = tuple(dict.fromkeys(["cycles", "latency_s", "macs", "dram_bytes", "utilization", *COMBINED_METRICS]))
 
 
 class State(StrEnum):
@@ -27,18 +29,11 @@ class State(StrEnum):
 
 
 class Pair(NamedTuple):
-    """One model on one design. Its figures are None unless it is complete."""
+    """One model on one design."""
 
     state: str = State.COMPLETE
     reason: str | None = None
-    cycles: int | None = None
-    latency_s: float | None = None
-    macs: int | None = None
-    dram_bytes: int | None = None
-    utilization: float | None = None
-    energy_j: float | None = None
-    power_w: float | None = None
-    p99_latency_s: float | None = None
+    figures: Mapping[str, float] = {}  # PAIR_FIGURES if it is complete, and "p99_latency_s" if it was served.
 
 
 class Served(NamedTuple):
@@ -58,8 +53,7 @@ class Outcome:
     def value(self, metric: str) -> float:
         """A metric as `minimize` and `limits` name it, "latency_s" or "<model name>.latency_s"; infinite if unknown."""
         model, _, name = metric.rpartition(".")
-        value = getattr(self.pairs[model], name) if model and name != "area_mm2" else self.metrics.get(name)
-        return math.inf if value is None else value
+        return (self.pairs[model].figures if model and name != "area_mm2" else self.metrics).get(name, math.inf)
 
     def meets(self, limits: Mapping[str, float]) -> bool:
         """Whether the design is feasible: complete, and within every limit."""
@@ -124,7 +118,7 @@ class Suite:
         from compiler.pipeline import simulate
 
         report = simulate(self.workloads[model][0], hardware)
-        return Pair(**{figure: getattr(report, figure) for figure in PAIR_FIGURES})
+        return Pair(figures={figure: getattr(report, figure) for figure in PAIR_FIGURES})
 
     def _serve(self, hardware: Hardware) -> Served:
         from dse.serving.study import tail_latency
@@ -139,12 +133,13 @@ class Suite:
         if all(pair.state == State.COMPLETE for pair in pairs.values()):
             weights = [model.weight for model in self.experiment.models]
             for metric in COMBINED_METRICS:
-                values = [getattr(pair, metric) for pair in pairs.values()]
+                values = [pair.figures[metric] for pair in pairs.values()]
                 metrics[metric] = combine(values, weights, self.experiment.combine)
         metrics["area_mm2"] = area_mm2(hardware)
         if isinstance(served := results[-1], Served):
             metrics["p99_latency_s"] = served.p99_latency_s
-            pairs = {name: pair._replace(p99_latency_s=served.by_model.get(name)) for name, pair in pairs.items()}
+            for name, tail_s in served.by_model.items():
+                pairs[name] = pairs[name]._replace(figures={**pairs[name].figures, "p99_latency_s": tail_s})
         for state in (State.INFEASIBLE, State.FAILED):  # What rules a design out stands, whatever else went wrong.
             for part, pair in named.items():
                 if pair.state == state:

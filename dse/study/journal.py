@@ -1,24 +1,27 @@
 """The append-only record of a study, one JSON line for each trial. Every other output is a view of it.
 
-A line is a trial, or a header with the study's id and its resolved experiment; the last header counts. A crash can
-leave a torn line at the end. Reading stops there, and the next writer cuts it off and runs that trial again.
+A line is a trial, or a header with the study's id and its resolved experiment; the last header counts. It also
+names the figures in each pair's row, so a journal still reads after a metric is added. A crash can leave a torn line at
+the end. Reading stops there, and the next writer cuts it off and runs that trial again.
 """
 
 import dataclasses
 import json
 import os
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from dse.experiment import Experiment, ModelEntry, Serving
-from dse.study.evaluation import Outcome, Pair, State, Trial
+from dse.study.evaluation import PAIR_FIGURES, Outcome, Pair, State, Trial
 from dse.study.provenance import FORMAT_VERSION
 from simulator.errors import InputError
 from simulator.hardware import Hardware
 
 JOURNAL = "journal.jsonl"
 SYNC_INTERVAL_S = 1.0
+FIGURES = (*PAIR_FIGURES, "p99_latency_s")
 
 
 class Journal:
@@ -30,6 +33,7 @@ class Journal:
     def __init__(self, folder: Path) -> None:
         self.path = folder / JOURNAL
         self.trials: list[Trial] = []
+        self._figures: Sequence[str] = FIGURES
         self._sound_bytes = 0
         self._synced_at = 0.0
         if not self.path.is_file():
@@ -40,7 +44,8 @@ class Journal:
 
     @staticmethod
     def header_line(study_id: str, experiment: Experiment) -> bytes:
-        return _line({"format": FORMAT_VERSION, "study": study_id, "experiment": dataclasses.asdict(experiment)})
+        fields = dataclasses.asdict(experiment)
+        return _line({"format": FORMAT_VERSION, "study": study_id, "experiment": fields, "figures": FIGURES})
 
     def read_on(self) -> None:
         """Takes in the lines that were added since the last call."""
@@ -53,17 +58,17 @@ class Journal:
 
     def append_header(self, experiment: Experiment) -> None:
         self._append(self.header_line(self.study_id, experiment))
-        self.experiment = experiment
+        self.experiment, self._figures = experiment, FIGURES
 
     def append(self, trial: Trial) -> None:
-        outcome = trial.outcome
+        outcome, pairs = trial.outcome, trial.outcome.pairs.values()
         record = {
             "trial": trial.number,
             "point": dict(trial.point),
             "state": outcome.state,
             "reason": outcome.reason,
             "metrics": outcome.metrics,
-            "pairs": list(outcome.pairs.values()),
+            "pairs": [[state, reason, *map(figures.get, self._figures)] for state, reason, figures in pairs],
             "finished_ms": trial.finished_ms,
         }
         self._append(_line(record))
@@ -88,10 +93,11 @@ class Journal:
             if "format" not in record:
                 if record["trial"] != len(self.trials):
                     return False
-                self.trials.append(_trial_of(record, self.experiment))
+                self.trials.append(_trial_of(record, self.experiment, self._figures))
                 return True
             if record["format"] <= FORMAT_VERSION:
                 self.study_id, self.experiment = record["study"], _experiment_of(record["experiment"])
+                self._figures = record.get("figures", FIGURES)
                 return True
         except (ValueError, KeyError, TypeError, AttributeError):
             return False
@@ -102,9 +108,11 @@ def _line(record: dict[str, Any]) -> bytes:
     return json.dumps(record, separators=(",", ":")).encode() + b"\n"
 
 
-def _trial_of(record: dict[str, Any], experiment: Experiment) -> Trial:
-    rows = zip(experiment.models, record["pairs"], strict=True)
-    pairs = {model.name: Pair(State(row[0]), *row[1:]) for model, row in rows}
+def _trial_of(record: dict[str, Any], experiment: Experiment, names: Sequence[str]) -> Trial:
+    pairs = {}
+    for model, (state, reason, *values) in zip(experiment.models, record["pairs"], strict=True):
+        figures = {name: value for name, value in zip(names, values, strict=True) if value is not None}
+        pairs[model.name] = Pair(State(state), reason, figures)
     outcome = Outcome(State(record["state"]), record["reason"], record["metrics"], pairs)
     return Trial(record["trial"], tuple(record["point"].items()), outcome, record["finished_ms"])
 

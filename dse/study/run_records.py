@@ -3,12 +3,13 @@
 from typing import NamedTuple
 
 from dse.experiment import Experiment
-from dse.study.evaluation import COMBINED_METRICS, State, Trial
+from dse.metrics import Source, metrics_from
+from dse.study.evaluation import State, Trial
 from dse.study.names import safe_name
 from dse.study.results import Study
 from simulator.hardware import MAIN_KEYS
 
-MODEL_METRICS = (*COMBINED_METRICS, "p99_latency_s")
+MODEL_METRICS = metrics_from(Source.REPORT, Source.SERVING)
 
 
 class RunRecord(NamedTuple):
@@ -25,7 +26,7 @@ def trial_record(experiment: Experiment, study_id: str, trial: Trial) -> RunReco
     hardware = experiment.hardware.replace(**dict(trial.point))
     metrics = dict(outcome.metrics)
     for model, pair in outcome.pairs.items():
-        known = ((name, getattr(pair, name)) for name in MODEL_METRICS)
+        known = ((name, pair.figures.get(name)) for name in MODEL_METRICS)
         metrics.update({f"{safe_name(model)}.{name}": value for name, value in known if value is not None})
     feasible = outcome.meets(experiment.limits)
     # Sorted by latency, the table begins with designs that are too large, and its tag columns may be out of sight.

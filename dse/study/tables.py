@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import pyarrow as pa
 
 from dse.experiment import Experiment
+from dse.metrics import Source, metrics_from
 from dse.study.evaluation import COMBINED_METRICS, PAIR_FIGURES, Trial
 from simulator.hardware import KEYS
 
@@ -37,16 +38,17 @@ def pairs_table(experiment: Experiment, trials: Sequence[Trial]) -> pa.Table:
     names = [model.name for model in experiment.models]
     pairs = [trial.outcome.pairs[name] for trial in trials for name in names]
     figures = {name: pa.int64() if name in _COUNTS else pa.float64() for name in PAIR_FIGURES}
-    types = {"state": pa.string(), **figures, **dict.fromkeys(_tail_metrics(experiment), pa.float64())}
+    figures |= dict.fromkeys(_tail_metrics(experiment), pa.float64())
     return pa.table(
         {
             "trial": pa.array([trial.number for trial in trials for _ in names], pa.int64()),
             "model": pa.array(names * len(trials), pa.string()),
-            **{name: pa.array([getattr(pair, name) for pair in pairs], kind) for name, kind in types.items()},
+            "state": pa.array([pair.state for pair in pairs], pa.string()),
+            **{name: pa.array([pair.figures.get(name) for pair in pairs], kind) for name, kind in figures.items()},
             "reason": pa.array([pair.reason for pair in pairs], pa.string()),
         }
     )
 
 
 def _tail_metrics(experiment: Experiment) -> tuple[str, ...]:
-    return ("p99_latency_s",) if any(model.requests_per_s for model in experiment.models) else ()
+    return metrics_from(Source.SERVING) if any(model.requests_per_s for model in experiment.models) else ()

@@ -5,8 +5,9 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
+from dse.cli.units import scaled_unit
 from dse.experiment import Experiment
-from dse.reporting.wording import bare, metric_name
+from dse.reporting.wording import metric_name
 from dse.study.names import printable
 
 Figure = dict[str, Any]
@@ -19,8 +20,6 @@ UNIT_COLOURS = {"array": BLUE, "vector": GREEN, "sram": SKY, "dram": ORANGE, "st
 CAUSE_COLOURS = {"array": BLUE, "vector": GREEN, "dram": ORANGE, "latency": GREY, "host": PINK}
 LABELS = {"sram": "SRAM", "dram": "DRAM", "latency": "starts"}
 LONGEST_LABEL = 24
-_SYMBOLS = {"_s": "s", "_j": "J", "_w": "W"}
-_PREFIXES = ("", "m", "µ", "n")
 _LOG_FROM_RATIO = 8
 
 
@@ -35,11 +34,8 @@ class Scale(NamedTuple):
     def of(metric: str, values: Iterable[float]) -> "Scale":
         known = sorted(value for value in values if math.isfinite(value)) or [1.0]
         decades = math.log10(known[-1] / known[0]) if 0 < _LOG_FROM_RATIO * known[0] < known[-1] else 0
-        if bare(metric) == "area_mm2":
-            return Scale(1, "mm²", decades)
         typical = math.sqrt(known[len(known) // 2] * known[-1]) or 1
-        thousandths = min(max(math.ceil(-math.log10(typical) / 3), 0), 3)
-        return Scale(1000**thousandths, _PREFIXES[thousandths] + _SYMBOLS[metric[-2:]], decades)
+        return Scale(*scaled_unit(metric, typical), decades)
 
     def __call__(self, values: Iterable[float]) -> list[float | None]:
         return [rounded(value * self.factor) for value in values]

@@ -5,12 +5,13 @@ from collections.abc import Sequence
 from typing import Any
 
 from dse.cli.units import quantity
+from dse.metrics import kind_of
 from dse.reporting.effects import Effect
 from dse.reporting.page import figures
 from dse.reporting.page.figures import Figure, Scale, axis, figure, hover, literal, thinned
 from dse.reporting.steps import is_ordered
 from dse.reporting.subject import AREA, Subject, merits, shown_metrics
-from dse.reporting.wording import METRIC_NAMES, bare, limit_amount, listed, metric_name, setting
+from dse.reporting.wording import limit_amount, listed, metric_name, setting
 from dse.study.evaluation import Outcome
 from dse.study.objectives import pareto_front
 from dse.study.results import Study
@@ -108,7 +109,7 @@ def effect_charts(subject: Subject, effects: Sequence[Effect], metric: str) -> l
     scale = Scale.of(metric, values)
     low, high = (end(values, default=1) * scale.factor for end in (min, max))
     span = [math.log10(low / 1.15), math.log10(high * 1.15)] if scale.decades else [0, high * 1.08 or 1]
-    y_axis = scale.axis(METRIC_NAMES[bare(metric)]) | {"range": span}
+    y_axis = scale.axis(kind_of(metric).words) | {"range": span}
     return [
         _effect_chart(subject, effect, metric, best, scale, y_axis) for effect, best in zip(effects, bests, strict=True)
     ]

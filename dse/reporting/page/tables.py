@@ -7,12 +7,13 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from dse.cli.units import count, quantity
+from dse.metrics import Source, kind_of, metrics_from
 from dse.reporting.page.figures import LABELS
 from dse.reporting.specialists import Specialist
 from dse.reporting.steps import Step
 from dse.reporting.subject import AREA, Subject, broken_limits, merits
-from dse.reporting.wording import METRIC_NAMES, bare, gain_text, listed, metric_name, percent, setting, signed_percent
-from dse.study.evaluation import State, Trial
+from dse.reporting.wording import gain_text, listed, metric_name, percent, setting, signed_percent
+from dse.study.evaluation import COMBINED_METRICS, State, Trial
 from dse.study.results import Study
 from simulator.report import Report
 
@@ -61,11 +62,11 @@ def steps_table(subject: Subject, steps: Sequence[Step]) -> Table:
 
 def specialists_table(study: Study, own_bests: Sequence[Specialist]) -> Table:
     shared = dict(study.records[study.best or 0].point)
-    kinds = {METRIC_NAMES[bare(own.metric)] for own in own_bests}
+    kinds = {kind_of(own.metric).words for own in own_bests}
     kind = next(iter(kinds)) if len(kinds) == 1 else ""
 
     def figure(own: Specialist, value: float) -> str:
-        return quantity(own.metric, value) + ("" if kind else f" {METRIC_NAMES[bare(own.metric)]}")
+        return quantity(own.metric, value) + ("" if kind else f" {kind_of(own.metric).words}")
 
     def differences(own: Specialist) -> str:
         point = dict(study.records[own.trial].point)
@@ -88,7 +89,7 @@ def specialists_table(study: Study, own_bests: Sequence[Specialist]) -> Table:
 
 def models_table(subject: Subject) -> Table:
     served = any(model.requests_per_s for model in subject.experiment.models)
-    metrics = ["latency_s", *(["p99_latency_s"] if served else []), "energy_j", "power_w"]
+    metrics = dict.fromkeys(["latency_s", *(metrics_from(Source.SERVING) if served else []), *COMBINED_METRICS])
     rows = [
         [
             name,
@@ -98,15 +99,7 @@ def models_table(subject: Subject) -> Table:
         ]
         for name, report in subject.reports.items()
     ]
-    headings = [
-        "model",
-        "latency",
-        *(["p99 latency"] if served else []),
-        "energy",
-        "power",
-        "array use",
-        "DRAM traffic",
-    ]
+    headings = ["model", *(kind_of(metric).words for metric in metrics), "array use", "DRAM traffic"]
     return Table(headings, rows, "<" + ">" * (len(headings) - 1))
 
 

@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dse.experiment import Experiment
+from dse.metrics import kind_of
 from dse.study.guided.designs import Designs
 from dse.study.guided.history import History
 from dse.study.guided.priors import LOAD, PriorModel
@@ -83,7 +84,8 @@ def forecast(
         factors = history.logs(metric)[teachers[known]] - logs[metric][known]
         if _is_tail(metric):
             factors -= _queueing(history.logs(LOAD)[teachers[known]], logs[LOAD][known], most_load)
-        elif (least := factors.min(initial=0)) < 0:  # A floor that a trial has gone under is lowered to it.
+        elif len(known) and ((least := factors.min()) < 0 or _is_unguessed(metric)):
+            # A floor that a trial has gone under is lowered to it. Without a guess, the best trial sets the level.
             logs[metric], factors = logs[metric] + least, factors - least
         beliefs[metric] = regress(features, known, factors, wanted)
     if failed.any():
@@ -93,6 +95,10 @@ def forecast(
 
 def _is_tail(metric: str) -> bool:
     return metric.endswith("p99_latency_s")
+
+
+def _is_unguessed(metric: str) -> bool:
+    return metric != LOAD and kind_of(metric).guess is None
 
 
 def _most_load(experiment: Experiment, history: History) -> float:

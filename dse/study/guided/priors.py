@@ -8,6 +8,7 @@ import numpy as np
 from compiler.roofline import Bounds, Roofline, roofline_of
 from compiler.workload import Workload
 from dse.experiment import Experiment
+from dse.metrics import METRICS, bare
 from dse.study.guided.designs import Designs
 from simulator.area import area_mm2
 from simulator.energy import energy_by_unit_j
@@ -38,7 +39,7 @@ class PriorModel:
         models = self._experiment.models
         latency_s, energy_j = np.full((2, len(models), len(rows)), TINY)
         areas_mm2, busy = np.empty(len(rows)), np.zeros((len(models), len(rows), 3))
-        needs_energy = any(metric.endswith(("energy_j", "power_w")) for metric in metrics)
+        needs_energy = any(bare(metric) not in ("latency_s", "p99_latency_s", "area_mm2", LOAD) for metric in metrics)
         for start in range(0, len(rows), DESIGNS_AT_ONCE):
             for places, hardware in self._designs.hardware(rows[start : start + DESIGNS_AT_ONCE]):
                 places = places + start
@@ -55,19 +56,20 @@ class PriorModel:
                         busy[index, places, unit] = cycles / bounds.cycles.clip(1)
                     if needs_energy:
                         energy_j[index, places] += _energy_j(workload, roofline, bounds, hardware, areas_mm2[places])
-        by_model = {"latency_s": latency_s, "energy_j": energy_j, "power_w": energy_j / latency_s}
-        values = {metric: self._value(metric, by_model) for metric in metrics if metric != "area_mm2"}
+        values = {metric: self._value(metric, latency_s, energy_j) for metric in metrics if metric != "area_mm2"}
         logs = {metric: np.log(value.clip(TINY)) for metric, value in (values | {"area_mm2": areas_mm2}).items()}
         times = self._weights * (1 if self._experiment.combine == "geomean" else latency_s)
         return Priors(logs, (busy * (times / times.sum(axis=0))[:, :, None]).sum(axis=0))
 
-    def _value(self, metric: str, by_model: dict[str, np.ndarray]) -> np.ndarray:
+    def _value(self, metric: str, latency_s: np.ndarray, energy_j: np.ndarray) -> np.ndarray:
+        """The arrays are [model, design]. A metric with no guess is put so low that it rules no design out."""
         owner, _, name = metric.rpartition(".")
-        values = by_model.get(name, by_model["latency_s"])
+        if name == LOAD:
+            return (latency_s * self._rates).sum(axis=0)
+        guess = METRICS[name].guess
+        values = guess(latency_s, energy_j) if guess else np.full_like(latency_s, TINY)
         if owner:
             return values[[model.name for model in self._experiment.models].index(owner)]
-        if name == LOAD:
-            return (values * self._rates).sum(axis=0)
         if name == "p99_latency_s":
             return values[self._rates[:, 0] >= 0.01 * self._rates.max()].max(axis=0)
         shares = self._weights / self._weights.sum()
