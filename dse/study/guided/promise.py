@@ -12,6 +12,7 @@ from dse.study.guided.priors import LOAD, TINY
 
 LEAST_DEVIATION = 1e-6
 RUNNER_UP_WEIGHT = 10
+HOPELESS = math.log(1e-6)  # A chance of meeting the limits below which a runner-up is the better use of a trial.
 RULED_OUT = -1e9  # Such a design scores less than this, and is still ranked among its like.
 
 
@@ -33,6 +34,7 @@ class Promise:
             # No design gains more than its floor allows.
             allowed = np.log(-np.expm1(np.minimum(beyond_floor - hoped, -1e-12)))
             scores, possible = np.log(spread) + hoped + allowed, possible & (most > 0)
+            possible &= chance - np.log(forecast.chance_to_run()) > HOPELESS
             # Of those that cannot win, the likely runners-up are the most use.
             scores = np.where(possible, scores, RUNNER_UP_WEIGHT * expected.clip(max=0))
         else:

@@ -185,3 +185,14 @@ def test_a_long_study_is_the_same_when_resumed_and_with_more_threads(suite, ever
         for cut in itertools.accumulate((2, 63, 54, 11)):
             pieced = trials_of(suite, evaluate, pieced, minimize=minimize, trials=cut)
     assert pieced == unbroken
+
+
+def test_once_no_faster_design_can_meet_a_power_limit_the_trials_go_to_runners_up(suite):
+    limits = {"power_w": 1.0}
+    space = {
+        "array_size": (8, 16, 32, 64),
+        "dram_gb_s": tuple(map(float, range(1, 33))),
+        "sram_kib": (256, 512, 1024, 2048),
+    }
+    trials = trials_of(suite, space=space, limits=limits, trials=80)
+    assert sum(trial.outcome.meets(limits) for trial in trials[40:]) >= 30
