@@ -22,6 +22,8 @@ from simulator.hardware import Hardware
 JOURNAL = "journal.jsonl"
 SYNC_INTERVAL_S = 1.0
 FIGURES = (*PAIR_FIGURES, "p99_latency_s")
+# Those of a header that names none.
+UNNAMED_FIGURES = ("cycles", "latency_s", "macs", "dram_bytes", "utilization", "energy_j", "power_w", "p99_latency_s")
 
 
 class Journal:
@@ -97,7 +99,7 @@ class Journal:
                 return True
             if record["format"] <= FORMAT_VERSION:
                 self.study_id, self.experiment = record["study"], _experiment_of(record["experiment"])
-                self._figures = record.get("figures", FIGURES)
+                self._figures = record.get("figures", UNNAMED_FIGURES)
                 return True
         except (ValueError, KeyError, TypeError, AttributeError):
             return False
