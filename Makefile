@@ -8,7 +8,7 @@ demo: $(INSTALLED)
 	$(BIN)/dse run experiments/quickstart.yaml
 
 test: lint
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

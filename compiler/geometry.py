@@ -82,7 +82,7 @@ def geometry_of(op: Op) -> Geometry:
         channels *= math.prod(side.stride for side in sides)
         sides = [by_phase(side) for side in sides]
     # A third side has no axis of its own: its outputs join the batch, and its window joins the depth.
-    planes, height, width = [*[Side()] * (3 - len(sides)), *sides]
+    planes, height, width = [Side()] * (3 - len(sides)) + sides
     return Geometry(
         groups, image.shape[0] * planes.outputs, height, width, channels, image.shape[1] // groups * planes.window
     )

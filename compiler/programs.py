@@ -54,7 +54,6 @@ def layer_program(compilation: Compilation, layer: int, fast_forward: bool = Fal
             f"{name} has {tiles:,} tiles and at most {MOST_TILES_IN_FULL:,} are walked in full; use a smaller input"
         )
     machine, work = machine_of(hardware), new_workspace(hardware.cores, tiles // hardware.cores)
-    prefetched = _prefetch_homes(compilation, layer)
     first_address = _first_tile_address(compilation, layer)
     count = _lower(machine, kernel, compilation.mappings[layer], first_address, fast_forward, work)
     commands = work.commands[:count]
@@ -66,7 +65,7 @@ def layer_program(compilation: Compilation, layer: int, fast_forward: bool = Fal
     )
 
     plan, graph = compilation.plan, compilation.prepared.graph
-    homes, kept = prefetched, {}
+    homes, kept = _prefetch_homes(compilation, layer), dict[int, int]()
     for position, operand in enumerate(compilation.prepared.layers[layer].operands):
         if home := plan.homes.get(root := graph.root(operand.view.buffer)):
             address = _address(compilation, home.end, home.offset_bytes, home.tensor.size_bytes)

@@ -9,10 +9,10 @@ from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
-from numba.core import types
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
+from numba.core.types.misc import unliteral
 
 
 class _LinkOnlyLibrary(JITCodeLibrary):
@@ -63,12 +63,12 @@ class EntryCompiler(Compiler):
 class InnerFunction(CPUDispatcher):
     """A function that only compiled code can call."""
 
-    def __init__(self, function: Any, options: dict[str, bool]) -> None:
+    def __init__(self, function: Any, options: dict[str, Any]) -> None:
         options = {**options, "nopython": True, "no_cpython_wrapper": True, "no_rewrites": True}
         super().__init__(function, targetoptions=options, pipeline_class=_LinkOnlyCompiler)
 
     def get_call_template(self, args: Any, kws: Any) -> Any:
-        return super().get_call_template(tuple(types.unliteral(argument) for argument in args), kws)
+        return super().get_call_template(tuple(unliteral(argument) for argument in args), kws)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         raise TypeError(f"{self.__name__} has no machine code of its own; call it from a `compiled` function")

@@ -12,8 +12,12 @@ HEAVY = ("torch", "ray", "mlflow", "optuna")
 
 def loaded_by(*words):
     """The heavy libraries that a fresh process imports for a command."""
-    code = f"import sys, atexit; atexit.register(lambda: print(*[m for m in {HEAVY} if m in sys.modules], file=sys.stderr));"
-    code += f"from dse.cli import main; sys.exit(main({list(words)}))"
+    code = f"""
+import atexit, sys
+atexit.register(lambda: print(*[name for name in {HEAVY} if name in sys.modules], file=sys.stderr))
+from dse.cli import main
+sys.exit(main({list(words)}))
+"""
     return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stderr.split()
 
 
