@@ -1,5 +1,8 @@
 """All of compiling that does not depend on the sizes and speeds of the hardware, done once for a workload."""
 
+import contextlib
+import gc
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -37,7 +40,8 @@ def prepare(workload: Workload, hardware: Hardware) -> Prepared:
     key = tuple([getattr(hardware, name) for name in _DEPENDS_ON])
     known = workload.compiler_cache
     if key not in known:
-        known[key] = _prepare(workload, hardware)
+        with _without_collecting():
+            known[key] = _prepare(workload, hardware)
     return known[key]
 
 
@@ -47,6 +51,18 @@ def ways_to_compile(workload: Workload, hardware: Hardware) -> list[Prepared]:
     return (
         [prepared, prepare(workload, hardware.replace(tile_attention=False))] if prepared.has_attention else [prepared]
     )
+
+
+@contextlib.contextmanager
+def _without_collecting() -> Iterator[None]:
+    """Preparing makes many small objects and no cycles; the collector would walk the whole process for nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
 
 def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
