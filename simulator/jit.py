@@ -16,7 +16,7 @@ from typing import Any, TypeVar, cast
 import numba
 
 from simulator.cache_folder import cache_folder
-from simulator.jit_internals import EntryCompiler, InnerFunction
+from simulator.jit_internals import EntryCompiler, InnerFunction, QuickCache
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # One element of a NumPy structured array; compiled code reads its fields as attributes.
@@ -30,7 +30,7 @@ def compiled(function: Function) -> Function:
     if folder is not None:
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
-            dispatcher.enable_caching()
+            dispatcher._cache = QuickCache(function)
         finally:
             numba.config.CACHE_DIR = users_folder
     return cast(Function, dispatcher)

@@ -1,4 +1,4 @@
-"""Makes the first compile several times shorter. It rests on Numba's internals, so Numba's version is bounded.
+"""Shortens the first compile and every later start. It rests on Numba's internals, so Numba's version is bounded.
 
 Left alone, Numba optimizes and emits machine code for every function together with all that it calls, so a leaf is
 compiled again at each level above it; and it compiles a function anew for each constant that it is called with.
@@ -9,6 +9,7 @@ from types import SimpleNamespace
 from typing import Any
 
 import llvmlite.binding as llvm
+from numba.core.caching import FunctionCache
 from numba.core.codegen import JITCodeLibrary
 from numba.core.compiler import Compiler
 from numba.core.registry import CPUDispatcher
@@ -58,6 +59,14 @@ class EntryCompiler(Compiler):
         super().__init__(*arguments)
         self.state.library = _EntryLibrary(self.state.targetctx.codegen(), "entry")
         self.state.library.enable_object_caching()
+
+
+class QuickCache(FunctionCache):
+    """Loads machine code without first importing all that Numba needs to compile, which takes half a second."""
+
+    def load_overload(self, signature: Any, context: Any) -> Any:
+        with self._guard_against_spurious_io_errors():
+            return self._load_overload(signature, context)
 
 
 class InnerFunction(CPUDispatcher):
