@@ -10,6 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from dse import __version__
+from dse.study.names import printable
 from simulator.errors import InputError, ModelingWarning, nearest_choice
 
 COMMANDS = {
@@ -81,4 +82,4 @@ def _show_our_warnings_as_lines() -> None:
 
 def _say(message: str) -> None:
     """One line on standard error, whatever the names inside it hold."""
-    print("dse:", "".join(c if c.isprintable() else " " for c in message), file=sys.stderr)
+    print("dse:", printable(message), file=sys.stderr)

@@ -61,8 +61,7 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _print_report(model: str, report: Report) -> None:
-    columns = report.layer_columns()
-    layers = [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
+    layers = report.to_dict()["layers"]
     headings = ("layer", "ops", "bound", "cycles", "share", "MACs", "utilization", "DRAM")
     print_table(headings, (_layer_row(layer, report.cycles) for layer in layers), left=3)
 
