@@ -37,7 +37,8 @@ def compiled(function: Function) -> Function:
 
 
 def internal(function: Function) -> Function:
-    return cast(Function, InnerFunction(function, _OPTIONS))
+    # Left unset, the option would be inherited from an `inlined` caller.
+    return cast(Function, InnerFunction(function, _OPTIONS | {"forceinline": False}))
 
 
 def inlined(function: Function) -> Function:
