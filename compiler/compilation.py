@@ -2,15 +2,16 @@
 
 import bisect
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 import numpy as np
 
 from compiler.entry_points import schedule_layers
 from compiler.mapper import SOLUTION
 from compiler.mapping import MAPPING, describe_mapping
-from compiler.preparation import Prepared, ways_to_compile
+from compiler.preparation import Prepared, prepare, problem_of, ways_to_compile
 from compiler.residency import Plan
+from compiler.roofline import least_cycles
 from compiler.schedule import CHOICE, Memo
 from compiler.workload import Workload
 from compiler.workspace import Workspace, new_workspace
@@ -29,12 +30,20 @@ _shared_workspace = lru_cache(maxsize=8)(new_workspace)
 
 @dataclass(frozen=True)
 class Compilation:
-    hardware: Hardware
-    prepared: Prepared
+    workload: Workload
+    hardware: Hardware  # With the switches of the way to compile that won.
     plan_number: int
     choices: np.ndarray
     mappings: np.ndarray
     rows: np.ndarray
+
+    @cached_property
+    def prepared(self) -> Prepared:
+        return prepare(self.workload, self.hardware)
+
+    @property
+    def cycles(self) -> int:
+        return int(self.rows["cycles"].sum())
 
     @property
     def plan(self) -> Plan:
@@ -57,26 +66,30 @@ class Compilation:
 
 
 def compile_workload(workload: Workload, hardware: Hardware, work: Workspace | None = None) -> Compilation:
-    ways = ways_to_compile(workload, hardware)
-    compilation = _fastest(ways, hardware, work)
+    compilation = _fastest(workload, hardware, work)
     if compilation is None:
-        raise InfeasibleError(_why_infeasible(ways, hardware))
+        raise InfeasibleError(_why_infeasible(workload, hardware))
     return compilation
 
 
-def _fastest(ways: list[Prepared], hardware: Hardware, work: Workspace | None = None) -> Compilation | None:
-    attempts = (_schedule(prepared, hardware, work or _shared_workspace(hardware.cores)) for prepared in ways)
-    feasible = [attempt for attempt in attempts if attempt.plan_number != NONE]
-    return min(feasible, key=lambda attempt: attempt.rows["cycles"].sum(), default=None)
+def _fastest(workload: Workload, hardware: Hardware, work: Workspace | None = None) -> Compilation | None:
+    best = None
+    for way in ways_to_compile(workload, hardware):
+        if best is None or least_cycles(workload, way) < best.cycles:
+            attempt = _schedule(workload, way, work or _shared_workspace(hardware.cores))
+            if attempt.plan_number != NONE and (best is None or attempt.cycles < best.cycles):
+                best = attempt
+    return best
 
 
-def _schedule(prepared: Prepared, hardware: Hardware, work: Workspace) -> Compilation:
-    problem, layers = prepared.problem, len(prepared.layers)
+def _schedule(workload: Workload, hardware: Hardware, work: Workspace) -> Compilation:
+    problem = problem_of(workload, hardware)
+    layers = len(problem.facts)
     most_solutions = len(problem.kernels) + 2 * problem.kernel_of.size
     memo = Memo(
         _solutions(most_solutions.bit_length()),
         np.empty(len(problem.kernels) + 1, np.int64),
-        np.empty(len(prepared.plans)),
+        np.empty(len(problem.kernel_of)),
         np.empty((layers, 2), CHOICE),
     )
     choices, mappings, rows = np.empty(layers, CHOICE), np.empty(layers, MAPPING), np.zeros(layers, LAYER)
@@ -86,7 +99,7 @@ def _schedule(prepared: Prepared, hardware: Hardware, work: Workspace) -> Compil
         raise InfeasibleError(
             f"the model would take {cycles:.3g} cycles and the limit is {MOST_CYCLES:.3g}; use faster hardware"
         )
-    return Compilation(hardware, prepared, plan, choices, mappings, rows)
+    return Compilation(workload, hardware, plan, choices, mappings, rows)
 
 
 @lru_cache(maxsize=32)
@@ -94,9 +107,9 @@ def _solutions(size_in_bits: int) -> np.ndarray:
     return np.empty(1 << size_in_bits, SOLUTION)
 
 
-def _why_infeasible(ways: list[Prepared], hardware: Hardware) -> str:
+def _why_infeasible(workload: Workload, hardware: Hardware) -> str:
     def attempt(sram_kib: int) -> Compilation | None:
-        return _fastest(ways, hardware.replace(sram_kib=sram_kib))
+        return _fastest(workload, hardware.replace(sram_kib=sram_kib))
 
     most_kib = int(KEYS["sram_kib"].high)
     enough = bisect.bisect_left(range(most_kib), True, hardware.sram_kib, key=lambda kib: attempt(kib) is not None)

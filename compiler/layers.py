@@ -3,6 +3,7 @@
 import math
 from collections.abc import Container, Iterable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -45,15 +46,23 @@ class Layer:
 
     def kernel(self, resident: Container[int] = ()) -> np.ndarray:
         """The record, given the positions in `operands` of those that lie in SRAM."""
+        streamed = [operand for position, operand in enumerate(self.operands) if position not in resident]
+        dram_bytes = [0.0] * k.OPERAND_PARTS
+        for operand in streamed:
+            dram_bytes[operand.part] += operand.part_bytes
+        record = np.frombuffer(bytearray(self._record), k.KERNEL)
+        record["dram_bytes"] = dram_bytes
+        if self.fields["kind"] == k.STREAM:
+            record["expanded_bytes"] = sum(operand.element_bytes for operand in streamed if operand.part == k.WEIGHT)
+        return record
+
+    @cached_property
+    def _record(self) -> bytes:
+        """As bytes, since a copy of an array would leave its padding unset, and equal kernels are found by theirs."""
         record = np.zeros(1, k.KERNEL)
         for name, value in self.fields.items():
             record[name] = value
-        for position, operand in enumerate(self.operands):
-            if position not in resident:
-                record["dram_bytes"][0, operand.part] += operand.part_bytes
-                if self.fields["kind"] == k.STREAM and operand.part == k.WEIGHT:
-                    record["expanded_bytes"] += operand.element_bytes
-        return record
+        return record.tobytes()
 
 
 def layers_of(graph: Graph, hardware: Hardware) -> list[Layer]:

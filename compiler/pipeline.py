@@ -4,6 +4,7 @@ import os
 
 from compiler.compilation import compile_workload
 from compiler.preparation import ways_to_compile
+from compiler.roofline import least_cycles
 from compiler.warm_up import warm_up
 from compiler.workload import Workload
 from simulator.area import area_by_unit_mm2
@@ -37,12 +38,12 @@ def simulate(
     rows.flags.writeable = False
     return Report(
         hardware=hardware,
-        cycles=int(rows["cycles"].sum()),
+        cycles=compilation.cycles,
         macs=workload.macs,
         dram_bytes=int(rows["dram_bytes"].sum()),
         energy_by_unit_j=dict(zip(UNITS, energies_j.sum(axis=1).tolist(), strict=True)),
         area_by_unit_mm2=areas_mm2,
-        host_ops=list(compilation.prepared.host_ops),
+        host_ops=workload.host_ops,
         notes=list(workload.notes),
         layer_rows=rows,
         describe_layers=compilation.describe_layers,
@@ -51,7 +52,4 @@ def simulate(
 
 def latency_floor_s(workload: Workload, hardware: Hardware) -> float:
     """A roofline: `simulate` never gives less. It takes a fraction of a millisecond."""
-    from compiler.roofline import roofline_of
-
-    ways = (hardware, hardware.replace(tile_attention=False))[: len(ways_to_compile(workload, hardware))]
-    return min(float(roofline_of(workload, way).bounds(way).cycles[0]) for way in ways) / (hardware.clock_mhz * 1e6)
+    return min(least_cycles(workload, way) for way in ways_to_compile(workload, hardware)) / (hardware.clock_mhz * 1e6)

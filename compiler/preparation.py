@@ -4,6 +4,7 @@ import contextlib
 import gc
 from collections.abc import Iterator
 from dataclasses import dataclass
+from operator import attrgetter
 
 import numpy as np
 
@@ -22,7 +23,8 @@ from simulator.program import NONE
 MOST_MACS = 1 << 56
 MOST_TENSOR_ELEMENTS = 1 << 44
 
-_DEPENDS_ON = (*fusion.SWITCHES, *layers.SWITCHES, "keep_activations", "prefetch_weights", "cores")
+# Designs that agree in these share a preparation.
+switches_of = attrgetter(*fusion.SWITCHES, *layers.SWITCHES, "keep_activations", "prefetch_weights", "cores")
 
 
 @dataclass(frozen=True)
@@ -32,25 +34,33 @@ class Prepared:
     plans: list[Plan]
     prefetchable: list[tuple[int, ...]]  # For each layer, positions among its operands.
     problem: Problem
-    host_ops: list[str]
-    has_attention: bool
 
 
 def prepare(workload: Workload, hardware: Hardware) -> Prepared:
-    key = tuple([getattr(hardware, name) for name in _DEPENDS_ON])
-    known = workload.compiler_cache
+    known, key = workload.compiler_cache, (Prepared, switches_of(hardware))
     if key not in known:
         with _without_collecting():
             known[key] = _prepare(workload, hardware)
     return known[key]
 
 
-def ways_to_compile(workload: Workload, hardware: Hardware) -> list[Prepared]:
+def problem_of(workload: Workload, hardware: Hardware) -> Problem:
+    """The part of `prepare` that timing needs. It is a few arrays, so another process can be handed it."""
+    known, key = workload.compiler_cache, (Problem, switches_of(hardware))
+    if key not in known:
+        known[key] = prepare(workload, hardware).problem
+    return known[key]
+
+
+def problems_to_share(workload: Workload, hardware: Hardware) -> dict[object, Problem]:
+    """Entries for the `compiler_cache` of a copy of the workload, with which it is simulated without preparing."""
+    return {(Problem, switches_of(way)): problem_of(workload, way) for way in ways_to_compile(workload, hardware)}
+
+
+def ways_to_compile(workload: Workload, hardware: Hardware) -> list[Hardware]:
     """Tiled attention holds whole keys and values, so with wide heads on a small SRAM its three kernels are faster."""
-    prepared = prepare(workload, hardware)
-    return (
-        [prepared, prepare(workload, hardware.replace(tile_attention=False))] if prepared.has_attention else [prepared]
-    )
+    has_attention = ATTENTION in problem_of(workload, hardware).kernels["kind"]
+    return [hardware, hardware.replace(tile_attention=False)] if has_attention else [hardware]
 
 
 @contextlib.contextmanager
@@ -91,8 +101,7 @@ def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
     kernels, kernel_of = _distinct_kernels(graph, all_layers, plans, prefetchable)
     stacks, carried = np.array([plan.stack_bytes for plan in plans]), np.array([plan.carried_bytes for plan in plans])
     problem = Problem(kernels, kernel_of, stacks, carried, _leads(plans, tensors, hardware.cores), facts)
-    has_attention = any(layer.fields["kind"] == ATTENTION for layer in all_layers)
-    return Prepared(graph, all_layers, plans, prefetchable, problem, workload.host_ops, has_attention)
+    return Prepared(graph, all_layers, plans, prefetchable, problem)
 
 
 def _check_sizes(workload: Workload) -> None:
@@ -137,12 +146,12 @@ def _distinct_kernels(
     kernel_of = np.full((len(plans), len(all_layers), 2), NONE, np.int64)
     for index, layer in enumerate(all_layers):
         roots = [graph.root(operand.view.buffer) for operand in layer.operands]
+        may_stay = [(position, root) for position, root in enumerate(roots) if root in plans[-1].homes]
+        residents = [tuple([position for position, root in may_stay if plan.holds(root, index)]) for plan in plans]
         by_residents: dict[tuple[int, ...], list[int]] = {}
-        for number, plan in enumerate(plans):
-            resident = tuple([position for position, root in enumerate(roots) if plan.holds(root, index)])
-            if resident not in by_residents:
-                variants = (resident, resident + prefetchable[index]) if prefetchable[index] else (resident,)
-                found = [numbers.setdefault(layer.kernel(variant).tobytes(), len(numbers)) for variant in variants]
-                by_residents[resident] = [*found, NONE][:2]
-            kernel_of[number, index] = by_residents[resident]
+        for resident in dict.fromkeys(residents):
+            variants = (resident, resident + prefetchable[index]) if prefetchable[index] else (resident,)
+            found = [numbers.setdefault(layer.kernel(variant).tobytes(), len(numbers)) for variant in variants]
+            by_residents[resident] = [*found, NONE][:2]
+        kernel_of[:, index] = [by_residents[resident] for resident in residents]
     return np.frombuffer(bytearray(b"".join(numbers)), KERNEL), kernel_of

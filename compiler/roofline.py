@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler import kernel as k
-from compiler.preparation import Prepared, prepare
+from compiler.preparation import problem_of, switches_of
+from compiler.schedule import Problem
 from compiler.workload import Workload
 from simulator.hardware import DATAFLOWS, DTYPE_BYTES, Hardware
 from simulator.program import NONE
@@ -33,8 +34,8 @@ class Bounds(NamedTuple):
 class Roofline:
     """For all designs that have the dtype and the compiler switches with which the workload was prepared."""
 
-    def __init__(self, prepared: Prepared, cores: int) -> None:
-        problem, facts = prepared.problem, prepared.problem.facts
+    def __init__(self, problem: Problem, cores: int) -> None:
+        facts = problem.facts
         streamed, prefetched = problem.kernel_of[:, :, 0], problem.kernel_of[:, :, 1]
         least_bytes = _least_bytes(problem.kernels)
         own = least_bytes[np.where(prefetched == NONE, streamed, prefetched)]
@@ -95,11 +96,15 @@ class Roofline:
 
 
 def roofline_of(workload: Workload, hardware: Hardware) -> Roofline:
-    prepared = prepare(workload, hardware)
-    known, key = workload.compiler_cache, (Roofline, id(prepared))  # The same cache keeps `prepared` alive.
+    known, key = workload.compiler_cache, (Roofline, switches_of(hardware))
     if key not in known:
-        known[key] = Roofline(prepared, hardware.cores)
+        known[key] = Roofline(problem_of(workload, hardware), hardware.cores)
     return known[key]
+
+
+def least_cycles(workload: Workload, hardware: Hardware) -> float:
+    """Of one design, compiled with exactly its switches."""
+    return float(roofline_of(workload, hardware).bounds(hardware).cycles[0])
 
 
 class _Work(NamedTuple):

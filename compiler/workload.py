@@ -42,9 +42,12 @@ class View(NamedTuple):
     @property
     def distinct_elements(self) -> int:
         """Elements of the buffer that the view touches: broadcasts and overlapping windows count once."""
-        axes = [(size, stride) for size, stride in zip(self.shape, self.strides, strict=True) if stride]
-        span = 1 + sum((size - 1) * abs(stride) for size, stride in axes)
-        return min(math.prod(size for size, _ in axes), span) if self.elements else 0
+        elements = span = 1
+        for size, stride in zip(self.shape, self.strides, strict=True):
+            if stride:
+                elements *= size
+                span += (size - 1) * abs(stride)
+        return 0 if 0 in self.shape else min(elements, span)
 
     def __str__(self) -> str:
         return f"%{self.buffer}[{'x'.join(map(str, self.shape))}]"
@@ -149,7 +152,11 @@ class Workload:
 
     @property
     def host_ops(self) -> list[str]:
-        return [op.label for op in self.ops if op.kind is Kind.HOST]
+        return list(self._host_ops)
+
+    @cached_property
+    def _host_ops(self) -> tuple[str, ...]:
+        return tuple(op.label for op in self.ops if op.kind is Kind.HOST)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an Arrow file, which can be named wherever a model can."""
