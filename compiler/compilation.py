@@ -9,7 +9,7 @@ import numpy as np
 from compiler.entry_points import schedule_layers
 from compiler.mapper import SOLUTION
 from compiler.mapping import MAPPING, describe_mapping
-from compiler.preparation import Prepared, prepare, problem_of, ways_to_compile
+from compiler.preparation import Outline, Prepared, outline_of, prepare, ways_to_compile
 from compiler.residency import Plan
 from compiler.roofline import least_cycles
 from compiler.schedule import CHOICE, Memo
@@ -32,6 +32,7 @@ _shared_workspace = lru_cache(maxsize=8)(new_workspace)
 class Compilation:
     workload: Workload
     hardware: Hardware  # With the switches of the way to compile that won.
+    outline: Outline
     plan_number: int
     choices: np.ndarray
     mappings: np.ndarray
@@ -53,16 +54,12 @@ class Compilation:
         return layer < len(self.choices) and bool(self.choices[layer]["prefetched"])
 
     def kernel(self, layer: int) -> Record:
-        problem = self.prepared.problem
+        problem = self.outline.problem
         return problem.kernels[problem.kernel_of[self.plan_number, layer, int(self.is_prefetched(layer))]]
 
     def describe_layers(self) -> dict[str, list[str]]:
-        layers = self.prepared.layers
-        return {
-            "name": [layer.name for layer in layers],
-            "ops": ["+".join(op.name for op, _ in layer.group) for layer in layers],
-            "mapping": [describe_mapping(self.kernel(index), self.mappings[index]) for index in range(len(layers))],
-        }
+        mappings = [describe_mapping(self.kernel(index), mapping) for index, mapping in enumerate(self.mappings)]
+        return {"name": list(self.outline.layer_names), "ops": list(self.outline.layer_ops), "mapping": mappings}
 
 
 def compile_workload(workload: Workload, hardware: Hardware, work: Workspace | None = None) -> Compilation:
@@ -83,8 +80,8 @@ def _fastest(workload: Workload, hardware: Hardware, work: Workspace | None = No
 
 
 def _schedule(workload: Workload, hardware: Hardware, work: Workspace) -> Compilation:
-    problem = problem_of(workload, hardware)
-    layers = len(problem.facts)
+    outline = outline_of(workload, hardware)
+    problem, layers = outline.problem, len(outline.layer_names)
     most_solutions = len(problem.kernels) + 2 * problem.kernel_of.size
     memo = Memo(
         _solutions(most_solutions.bit_length()),
@@ -99,7 +96,7 @@ def _schedule(workload: Workload, hardware: Hardware, work: Workspace) -> Compil
         raise InfeasibleError(
             f"the model would take {cycles:.3g} cycles and the limit is {MOST_CYCLES:.3g}; use faster hardware"
         )
-    return Compilation(workload, hardware, plan, choices, mappings, rows)
+    return Compilation(workload, hardware, outline, plan, choices, mappings, rows)
 
 
 @lru_cache(maxsize=32)
@@ -115,6 +112,6 @@ def _why_infeasible(workload: Workload, hardware: Hardware) -> str:
     enough = bisect.bisect_left(range(most_kib), True, hardware.sram_kib, key=lambda kib: attempt(kib) is not None)
     if (fitting := attempt(enough)) is None:
         return "the smallest tile of a layer fits in no SRAM; use a smaller model, or a larger accumulator_kib"
-    fullest = fitting.prepared.layers[int(fitting.mappings["footprint_bytes"].argmax())]
-    cause = f"the smallest tile of {fullest.name} does not fit in {hardware.sram_kib} KiB of SRAM"
+    fullest = fitting.outline.layer_names[int(fitting.mappings["footprint_bytes"].argmax())]
+    cause = f"the smallest tile of {fullest} does not fit in {hardware.sram_kib} KiB of SRAM"
     return f"{cause}; sram_kib must be at least {enough}"

@@ -5,6 +5,7 @@ import gc
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
+from typing import NamedTuple
 
 import numpy as np
 
@@ -36,6 +37,14 @@ class Prepared:
     problem: Problem
 
 
+class Outline(NamedTuple):
+    """The part of `Prepared` that a report needs. It is quick to store, and to hand to another process."""
+
+    problem: Problem
+    layer_names: list[str]
+    layer_ops: list[str]
+
+
 def prepare(workload: Workload, hardware: Hardware) -> Prepared:
     known, key = workload.compiler_cache, (Prepared, switches_of(hardware))
     if key not in known:
@@ -44,22 +53,23 @@ def prepare(workload: Workload, hardware: Hardware) -> Prepared:
     return known[key]
 
 
-def problem_of(workload: Workload, hardware: Hardware) -> Problem:
-    """The part of `prepare` that timing needs. It is a few arrays, so another process can be handed it."""
-    known, key = workload.compiler_cache, (Problem, switches_of(hardware))
+def outline_of(workload: Workload, hardware: Hardware) -> Outline:
+    known, key = workload.compiler_cache, (Outline, switches_of(hardware))
     if key not in known:
-        known[key] = prepare(workload, hardware).problem
+        prepared = prepare(workload, hardware)
+        ops = ["+".join(op.name for op, _ in layer.group) for layer in prepared.layers]
+        known[key] = Outline(prepared.problem, [layer.name for layer in prepared.layers], ops)
     return known[key]
 
 
-def problems_to_share(workload: Workload, hardware: Hardware) -> dict[object, Problem]:
+def outlines_to_share(workload: Workload, hardware: Hardware) -> dict[object, Outline]:
     """Entries for the `compiler_cache` of a copy of the workload, with which it is simulated without preparing."""
-    return {(Problem, switches_of(way)): problem_of(workload, way) for way in ways_to_compile(workload, hardware)}
+    return {(Outline, switches_of(way)): outline_of(workload, way) for way in ways_to_compile(workload, hardware)}
 
 
 def ways_to_compile(workload: Workload, hardware: Hardware) -> list[Hardware]:
     """Tiled attention holds whole keys and values, so with wide heads on a small SRAM its three kernels are faster."""
-    has_attention = ATTENTION in problem_of(workload, hardware).kernels["kind"]
+    has_attention = ATTENTION in outline_of(workload, hardware).problem.kernels["kind"]
     return [hardware, hardware.replace(tile_attention=False)] if has_attention else [hardware]
 
 

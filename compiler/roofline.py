@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler import kernel as k
-from compiler.preparation import problem_of, switches_of
+from compiler.preparation import outline_of, switches_of
 from compiler.schedule import Problem
 from compiler.workload import Workload
 from simulator.hardware import DATAFLOWS, DTYPE_BYTES, Hardware
@@ -98,7 +98,7 @@ class Roofline:
 def roofline_of(workload: Workload, hardware: Hardware) -> Roofline:
     known, key = workload.compiler_cache, (Roofline, switches_of(hardware))
     if key not in known:
-        known[key] = Roofline(problem_of(workload, hardware), hardware.cores)
+        known[key] = Roofline(outline_of(workload, hardware).problem, hardware.cores)
     return known[key]
 
 

@@ -10,7 +10,7 @@ from importlib import import_module
 from typing import NoReturn
 
 from dse import __version__
-from dse.study.names import printable
+from dse.names import printable
 from simulator.errors import InputError, ModelingWarning, nearest_choice
 
 COMMANDS = {

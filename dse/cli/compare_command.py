@@ -12,8 +12,8 @@ from typing import Any
 from dse.cli.options import add_input_option, print_table
 from dse.cli.units import count, quantity
 from dse.metrics import kind_of
+from dse.names import printable
 from dse.reporting.wording import change, counted, metric_name, setting, signed_percent
-from dse.study.names import printable
 from simulator.errors import InputError, ModelingWarning
 
 LAYERS_SHOWN = 5

@@ -8,7 +8,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from dse.study.names import printable
+from dse.names import printable
 from simulator.hardware import Hardware
 from simulator.hardware_files import apply_settings
 

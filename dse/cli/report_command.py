@@ -8,8 +8,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dse.names import printable
     from dse.reporting import write_report
-    from dse.study.names import printable
 
     print(printable(write_report(arguments.folder)))
     return 0

@@ -1,6 +1,7 @@
 """`dse run`: search the designs of an experiment."""
 
 import argparse
+import gc
 import signal
 
 from dse.cli import _say
@@ -15,6 +16,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(arguments: argparse.Namespace) -> int:
+    from dse.study.child import FEW_COLLECTIONS
+
+    gc.set_threshold(FEW_COLLECTIONS)
     from dse.cli.run_progress import Progress
     from dse.cli.run_summary import print_summary
     from dse.study import StudyError

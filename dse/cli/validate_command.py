@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 from dse.cli.options import add_hardware_options, print_table
 from dse.cli.units import quantity
-from dse.study.names import printable
+from dse.names import printable
 from dse.validation.measurement_file import read_measurements, shipped_sets
 from simulator.errors import InputError
 from simulator.hardware import Hardware

@@ -22,13 +22,13 @@ class Effect:
 
 def effects_around(subject: Subject) -> list[Effect]:
     study, effects = subject.study, []
-    for key, axis in subject.experiment.space.items():
-        if len(axis) > 1:
-            feasible = defaultdict(list)
-            for trial in study.ranking:
-                feasible[dict(study.records[trial].point)[key]].append(study.records[trial].outcome)
-            alone = {value: subject.with_setting(key, value) for value in _swept(axis, subject.point[key])}
-            effects.append(Effect(key, alone, dict(feasible)))
+    swept = {key: _swept(axis, subject.point[key]) for key, axis in subject.experiment.space.items() if len(axis) > 1}
+    outcomes = subject.with_settings((key, value) for key, values in swept.items() for value in values)
+    for key, values in swept.items():
+        feasible = defaultdict(list)
+        for trial in study.ranking:
+            feasible[dict(study.records[trial].point)[key]].append(study.records[trial].outcome)
+        effects.append(Effect(key, {value: outcomes[key, value] for value in values}, dict(feasible)))
     return effects
 
 

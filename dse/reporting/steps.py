@@ -37,12 +37,15 @@ class Step:
 
 
 def steps_from(subject: Subject) -> list[Step]:
+    space, point = subject.experiment.space, subject.point
+    directions = {
+        (key, value): direction
+        for key, axis in space.items()
+        for direction, value in _neighbours(key, axis, point[key])
+    }
     return [
-        Step(
-            key, subject.point[key], value, direction, value in axis, subject.outcome, subject.with_setting(key, value)
-        )
-        for key, axis in subject.experiment.space.items()
-        for direction, value in _neighbours(key, axis, subject.point[key])
+        Step(key, point[key], value, directions[key, value], value in space[key], subject.outcome, outcome)
+        for (key, value), outcome in subject.with_settings(directions).items()
     ]
 
 

@@ -1,17 +1,20 @@
 """The design that a report is about, and the designs around it."""
 
 import math
+from collections.abc import Iterable
 from functools import cached_property
 
 from dse.experiment import Experiment
 from dse.metrics import bare
-from dse.study.evaluation import Outcome, State
+from dse.study.evaluation import Evaluator, Outcome, State
 from dse.study.provenance import build
 from dse.study.results import Study
 from simulator.hardware import Value
 from simulator.report import Report
 
 AREA = "area_mm2"
+
+Setting = tuple[str, Value]
 
 
 def shown_metrics(experiment: Experiment) -> list[str]:
@@ -34,23 +37,25 @@ def broken_limits(outcome: Outcome, experiment: Experiment) -> list[str]:
 class Subject:
     """A trial's design, simulated again for its layers. It is the best or, if none is feasible, the closest."""
 
-    def __init__(self, study: Study, trial: int) -> None:
+    def __init__(self, study: Study, trial: int, evaluate: Evaluator | None = None) -> None:
+        """`evaluate` simulates the designs around it; by default in this process."""
         self.study, self.experiment, self.trial = study, study.experiment, trial
         self.hardware = study.hardware(trial)
         self.point = dict(study.records[trial].point)
         self.outcome = study.evaluate(self.hardware)
+        self._evaluate = evaluate or study.suite.evaluate_points
         recorded = study.records[trial].outcome.metrics
         self.is_stale = not all(math.isclose(self.outcome.value(metric), recorded[metric]) for metric in recorded)
         # Numbers from another version of the simulator must not be set against today's.
         comparable = not self.is_stale and self.experiment.resolved["versions"]["npu-dse"] == build()
         self._known = {trial.point: trial.outcome for trial in study.records} if comparable else {}
 
-    def with_setting(self, key: str, value: Value) -> Outcome:
-        """The design with one key changed, simulated now unless a trial has done so."""
-        point = tuple(sorted((self.point | {key: value}).items()))
-        if point not in self._known:
-            self._known[point] = self.study.evaluate(self.hardware.replace(**{key: value}))
-        return self._known[point]
+    def with_settings(self, settings: Iterable[Setting]) -> dict[Setting, Outcome]:
+        """The design with each one key changed, simulated now unless a trial has done so."""
+        points = {(key, value): tuple(sorted((self.point | {key: value}).items())) for key, value in settings}
+        new = [point for point in dict.fromkeys(points.values()) if point not in self._known]
+        self._known.update(zip(new, self._evaluate(new), strict=True))
+        return {setting: self._known[point] for setting, point in points.items()}
 
     @cached_property
     def reports(self) -> dict[str, Report]:

@@ -14,6 +14,7 @@ from pathlib import Path
 
 from dse.experiment import Experiment
 from dse.experiment_file import load_experiment
+from dse.names import safe_name
 from dse.study import StudyError
 from dse.study import workers as ray_workers
 from dse.study.evaluation import Evaluator, Suite, Trial
@@ -21,7 +22,6 @@ from dse.study.folder import REPORT, claimed, write_results
 from dse.study.follower import Follower
 from dse.study.journal import Journal
 from dse.study.models import load_suite
-from dse.study.names import safe_name
 from dse.study.results import Study
 from dse.study.search import planned_trials, search
 from dse.study.warm_up import warming_up
@@ -84,21 +84,21 @@ def run_observed(
         suite = load_suite(experiment, file, lambda name: observer.stage(f"Reading {name}"))
         with claimed(folder, suite) as journal:  # From here on the input is known to be right.
             follower.follow(folder)
-            with _keeping_what_is_done(journal, follower):
+            with _keeping_what_is_done(journal, follower), contextlib.ExitStack() as cluster:
+                evaluate = None
                 if len(journal.trials) < planned_trials(suite.experiment):
                     observer.stage("Starting Ray")
-                    with ray_workers.connected(address, workers, _jobs_at_once(suite)) as private:
-                        restore_handler()
-                        observer.stage("Starting the workers")
-                        wait_for_compiler(observer.notice)
-                        evaluate = ray_workers.ray_evaluator(suite, workers, private)
-                        suite.warm_up()  # For the report, while there is nothing to do but wait for the workers.
-                        _search(suite, journal, evaluate, observer, follower)
+                    private = cluster.enter_context(ray_workers.connected(address, workers, _jobs_at_once(suite)))
+                    restore_handler()
+                    observer.stage("Starting the workers")
+                    wait_for_compiler(observer.notice)
+                    evaluate = ray_workers.ray_evaluator(suite, workers, private)
+                    _search(suite, journal, evaluate, observer, follower)
                 observer.stage("Writing the results")
-                study = Study.of(journal)
+                study = Study.of(journal, suite)
                 write_results(study)
                 observer.stage("Writing the report")
-                _write_report(folder)
+                _write_report(study, evaluate)
             observer.stage("Logging to MLflow")
             if behind := follower.conclude():
                 remark = f"{behind}; the results are safe in {folder}, and running the study again logs the rest"
@@ -121,11 +121,11 @@ def _jobs_at_once(suite: Suite) -> int:
     return min(experiment.batch_size or experiment.trials, experiment.trials) * len(suite.parts)
 
 
-def _write_report(folder: Path) -> None:
-    from dse.reporting import write_report
+def _write_report(study: Study, evaluate: Evaluator | None) -> None:
+    from dse.reporting.page import write_page
 
     try:
-        write_report(folder)
+        write_page(study, evaluate)
     except Exception as error:  # The trials are safe, and still to be shown and logged.
         warnings.warn(f"no report was written: {type(error).__name__}: {error}", ModelingWarning, stacklevel=1)
 

@@ -5,6 +5,7 @@ input ends, the driver is gone and it leaves too. It writes a line for each step
 """
 
 import contextlib
+import gc
 import json
 import os
 import subprocess
@@ -16,7 +17,7 @@ from pathlib import Path
 from typing import Self
 
 from dse.study import StudyError
-from dse.study.child import python_module
+from dse.study.child import FEW_COLLECTIONS, loading_for_good, python_module
 from dse.study.folder import is_being_written, mlflow_lock
 from dse.study.journal import Journal
 from dse.study.results import Study
@@ -109,7 +110,9 @@ def _main() -> int:
         os._exit(1)
 
     threading.Thread(target=obey, daemon=True).start()
-    from dse.study.tracking import Tracker
+    with loading_for_good():
+        from dse.study.tracking import Tracker
+    gc.set_threshold(FEW_COLLECTIONS)
 
     def progressed() -> None:
         print("ok", flush=True)

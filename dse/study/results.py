@@ -37,8 +37,12 @@ class Study:
     records: Sequence[Trial]  # By trial number.
 
     @staticmethod
-    def of(journal: Journal) -> "Study":
-        return Study(journal.path.parent, journal.study_id, journal.experiment, tuple(journal.trials))
+    def of(journal: Journal, suite: Suite | None = None) -> "Study":
+        """A suite that is at hand need not be read from the folder and prepared again."""
+        study = Study(journal.path.parent, journal.study_id, journal.experiment, tuple(journal.trials))
+        if suite:
+            vars(study)["suite"] = Suite(study.experiment, suite.workloads)
+        return study
 
     @cached_property
     def trials(self) -> "pa.Table":

@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 from dse.experiment import Experiment
 from dse.metrics import Source, metrics_from
+from dse.names import safe_name
 from dse.study.evaluation import State, Trial
-from dse.study.names import safe_name
 from dse.study.results import Study
 from simulator.hardware import MAIN_KEYS
 

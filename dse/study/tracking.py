@@ -7,8 +7,8 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +20,7 @@ from dse.study.results import Study
 from dse.study.run_records import RunRecord, flag, summary_curves, summary_tags, table_view, trial_record
 from dse.study.search import planned_trials
 from dse.study.tracking_place import OFFLINE_ENVIRONMENT, database_of
-from simulator.cache_folder import cache_folder
+from simulator.cache_folder import cache_folder, write_to_cache
 
 # A failed request is repeated from the journal, after a look at what arrived. MLflow's own retries could log twice.
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
@@ -155,28 +155,29 @@ class Tracker:
     def _insert(self, records: dict[int, RunRecord]) -> dict[int, str]:
         """Whole runs in one transaction, as the rows that MLflow's client would write at ten times the cost."""
         run_ids = self._send({number: records.pop(number) for number in records.keys() & self._unfinished.keys()})
-        rows: dict[Any, list[dict[str, Any]]] = defaultdict(list)
+        runs, params, tags, metrics = [], [], [], []
+        home, artifacts = int(self._home.experiment_id), self._home.artifact_location.rstrip("/")
         for number, record in records.items():
             # Rising ids keep the inserts near one another in the tables' indexes.
-            run_id = run_ids[number] = f"{self._study_id}{int(self._home.experiment_id):08x}{number:08x}"
-            run: dict[str, Any] = {"run_uuid": run_id}
-            rows[schema.SqlRun].append(
-                run
-                | {"name": record.name, "status": record.status, "experiment_id": int(self._home.experiment_id)}
+            run_id = run_ids[number] = f"{self._study_id}{home:08x}{number:08x}"
+            runs.append(
+                {"run_uuid": run_id, "name": record.name, "status": record.status, "experiment_id": home}
                 | {"start_time": record.time_ms, "end_time": record.time_ms, "user_id": "unknown"}
                 | {"source_type": "UNKNOWN", "source_name": "", "entry_point_name": "", "source_version": ""}
-                | {"artifact_uri": f"{self._home.artifact_location.rstrip('/')}/{run_id}/artifacts"}
+                | {"artifact_uri": f"{artifacts}/{run_id}/artifacts"}
             )
-            for table, values in ((schema.SqlParam, record.params), (schema.SqlTag, record.tags)):
-                rows[table] += (run | {"key": key, "value": value} for key, value in values.items())
-            rows[schema.SqlTag].append(run | {"key": "mlflow.runName", "value": record.name})
-            run |= {"timestamp": record.time_ms, "step": 0, "is_nan": False}
-            rows[schema.SqlMetric] += (run | {"key": key, "value": value} for key, value in record.metrics.items())
-        if rows:
-            rows[schema.SqlLatestMetric] = rows[schema.SqlMetric]
-        with self._engine.begin() as connection:
-            for table, its_rows in rows.items():
-                connection.execute(table.__table__.insert(), its_rows)
+            params += [(run_id, *item) for item in record.params.items()]
+            tags += [(run_id, *item) for item in (record.tags | {"mlflow.runName": record.name}).items()]
+            metrics += [(run_id, key, value, record.time_ms) for key, value in record.metrics.items()]
+        if runs:
+            with self._engine.begin() as connection:
+                connection.execute(schema.SqlRun.__table__.insert(), runs)
+                # The many small rows go straight to SQLite: SQLAlchemy takes longer over each than the insert does.
+                for table, rows in (("params", params), ("tags", tags)):
+                    connection.exec_driver_sql(f"INSERT INTO {table} (run_uuid, key, value) VALUES (?, ?, ?)", rows)
+                for table in ("metrics", "latest_metrics"):
+                    columns = "run_uuid, key, value, timestamp, step, is_nan"
+                    connection.exec_driver_sql(f"INSERT INTO {table} ({columns}) VALUES (?, ?, ?, ?, 0, 0)", metrics)
         return run_ids
 
 
@@ -223,9 +224,7 @@ def _create_database(path: Path) -> None:
             mlflow.MlflowClient(f"sqlite:///{draft}").search_experiments()
             with contextlib.closing(sqlite3.connect(draft)) as connection, connection:
                 connection.execute("DELETE FROM experiments")  # MLflow adds its default again, for the folder in use.
-            with contextlib.suppress(OSError):  # A cache that cannot be written only costs time.
-                template.parent.mkdir(parents=True, exist_ok=True)
-                os.replace(shutil.copyfile(draft, template.with_suffix(f".{os.getpid()}")), template)
+            write_to_cache(template, partial(shutil.copyfile, draft))
         try:
             os.link(draft, path)  # Unlike a rename, this never replaces what another study has just made.
         except OSError:

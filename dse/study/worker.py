@@ -1,20 +1,24 @@
 """What runs in a worker process: a chunk of jobs, each under the time limit."""
 
 import faulthandler
-import gc
+import math
 import pickle
 import signal
 import sys
 import time
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
+from dse.study.child import loading_for_good
 from dse.study.dispatch import Done, overdue
 from dse.study.evaluation import Job, Pair, Served, Suite, failure
+from dse.study.outlines import adopt_outlines
+from dse.study.warm_up import warm_up
 
 GRACE_S = 2.0  # For compiled code to return and be interrupted, before the process is ended instead.
+REWIND_S = 0.5
 LONGEST_TIMER_S = 1e8
 
 _kept: dict[str, Suite] = {}
@@ -25,27 +29,38 @@ class _Overdue(BaseException):
 
 
 def run_chunk(key: str, pickled_suite: Any, jobs: Sequence[Job]) -> Done:
+    """With no suite yet, it only loads the compiled code."""
+    if pickled_suite is None:
+        with loading_for_good():
+            warm_up(serving=False)
+        return Done([], 0.0)
     if key not in _kept:
         _kept.clear()
-        # Workloads and Numba make many objects that live for good. Collections that walked them would free nothing.
-        gc.disable()
-        try:
-            suite = pickle.loads(pickled_suite)
+        with loading_for_good():
+            suite, outlines = pickle.loads(pickled_suite)
+            adopt_outlines(suite, outlines)
             suite.warm_up()
-            gc.freeze()
-        finally:
-            gc.enable()
         _kept[key] = suite
         warnings.simplefilter("ignore")  # The driver has said what there is to say about each model.
     started = time.perf_counter()
-    results = [_run_in_time(_kept[key], job) for job in jobs]
-    return Done(results, time.perf_counter() - started)
+    return Done(list(_run_each_in_time(_kept[key], jobs)), time.perf_counter() - started)
 
 
-def _run_in_time(suite: Suite, job: Job) -> Pair | Served:
+def _run_each_in_time(suite: Suite, jobs: Sequence[Job]) -> Iterator[Pair | Served]:
     limit_s = min(suite.experiment.pair_timeout_s, LONGEST_TIMER_S)
     signal.signal(signal.SIGALRM, _interrupt)
-    faulthandler.dump_traceback_later(limit_s + GRACE_S, exit=True, file=sys.__stderr__ or 2)
+    rewind_at = -math.inf
+    try:
+        for job in jobs:
+            if time.monotonic() > rewind_at:  # Not for every job: it starts a thread, and waits for the last to end.
+                faulthandler.dump_traceback_later(REWIND_S + limit_s + GRACE_S, exit=True, file=sys.__stderr__ or 2)
+                rewind_at = time.monotonic() + REWIND_S
+            yield _run_in_time(suite, job, limit_s)
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _run_in_time(suite: Suite, job: Job, limit_s: float) -> Pair | Served:
     try:
         try:
             signal.setitimer(signal.ITIMER_REAL, limit_s)
@@ -54,8 +69,6 @@ def _run_in_time(suite: Suite, job: Job) -> Pair | Served:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except _Overdue:
         return failure(overdue(limit_s))
-    finally:
-        faulthandler.cancel_dump_traceback_later()
 
 
 def _interrupt(number: int, frame: FrameType | None) -> None:

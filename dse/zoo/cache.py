@@ -7,15 +7,14 @@ import importlib.metadata
 import json
 import os
 import sys
-import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
 
 import compiler
 from compiler.workload import Workload
 from dse.zoo import dependencies
 from dse.zoo.names import ModelName, Source, module_origin
-from simulator.cache_folder import cache_folder
+from simulator.cache_folder import cache_folder, write_to_cache
 from simulator.errors import InputError
 from simulator.files.shapes import InputShape
 
@@ -56,19 +55,8 @@ class Entry:
         if self._stem is None or self._files is None:
             return
         origin = json.dumps({"digest": workload.digest, "files": self._files})
-        with contextlib.suppress(OSError):
-            self._stem.parent.mkdir(parents=True, exist_ok=True)
-            _write_atomically(self._stem.with_suffix(".arrow"), workload.save)
-            _write_atomically(self._stem.with_suffix(".json"), lambda path: path.write_text(origin))
-
-
-def _write_atomically(path: Path, write: Callable[[Path], object]) -> None:
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
-    try:
-        write(draft)
-        os.replace(draft, path)
-    finally:
-        draft.unlink(missing_ok=True)
+        write_to_cache(self._stem.with_suffix(".arrow"), workload.save)
+        write_to_cache(self._stem.with_suffix(".json"), lambda path: path.write_text(origin))
 
 
 def _table_is_overridden() -> bool:

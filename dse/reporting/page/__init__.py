@@ -3,11 +3,13 @@
 import shlex
 from collections.abc import Sequence
 from importlib import resources
+from pathlib import Path
 from typing import Any
 
 import jinja2
 
 from dse.cli.units import quantity
+from dse.names import printable
 from dse.reporting import advice, wording
 from dse.reporting.cautions import Caution, design_cautions, study_cautions
 from dse.reporting.effects import effects_around
@@ -16,8 +18,8 @@ from dse.reporting.page.figures import Figure
 from dse.reporting.specialists import specialists
 from dse.reporting.steps import Step, steps_from
 from dse.reporting.subject import Subject, merits, shown_metrics
-from dse.study.evaluation import State
-from dse.study.names import printable
+from dse.study.evaluation import Evaluator, State
+from dse.study.folder import REPORT, write_file
 from dse.study.results import Study
 from dse.study.space import size_of
 from dse.validation import known_error
@@ -29,7 +31,14 @@ MOST_LAYERS_OF_A_MODEL = 600
 MOST_LAYERS = 15_000  # Drawn over all models.
 
 
-def render(study: Study) -> str:
+def write_page(study: Study, evaluate: Evaluator | None = None) -> Path:
+    """`evaluate` simulates the designs around the chosen one; by default in this process."""
+    path = study.folder / REPORT
+    write_file(path, _render(_content(study, evaluate)).encode(errors="replace"))
+    return path
+
+
+def _render(content: dict[str, Any]) -> str:
     from plotly.offline import get_plotlyjs
 
     environment = jinja2.Environment(
@@ -41,17 +50,17 @@ def render(study: Study) -> str:
     )
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "allow_nan": False, "ensure_ascii": False}
     files = {name: (resources.files(__name__) / f"report.{name}").read_text("utf-8") for name in ("css", "js")}
-    return environment.get_template("report.html.jinja").render(_content(study), plotly=get_plotlyjs(), **files)
+    return environment.get_template("report.html.jinja").render(content, plotly=get_plotlyjs(), **files)
 
 
-def _content(study: Study) -> dict[str, Any]:
+def _content(study: Study, evaluate: Evaluator | None) -> dict[str, Any]:
     experiment = study.experiment
     chosen = study.closest if study.best is None else study.best
     cautions = list(study_cautions(study))
     design = None
     if chosen is not None:
         try:
-            subject = Subject(study, chosen)
+            subject = Subject(study, chosen, evaluate)
         except InputError as error:  # The folder was copied without its workloads. The trials still say much.
             cautions.append(Caution("workloads", "The design could not be simulated again", str(error)))
         else:

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple, TypeVar
 
 from dse.cli.units import scaled_unit
 from dse.experiment import Experiment
+from dse.names import printable
 from dse.reporting.wording import metric_name
-from dse.study.names import printable
 
 Figure = dict[str, Any]
 Item = TypeVar("Item")

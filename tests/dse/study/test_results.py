@@ -8,7 +8,7 @@ import pytest
 
 import dse
 from compiler.workload import Buffer, Kind, Op, Role, Workload, dense_view
-from dse.study.names import safe_name
+from dse.names import safe_name
 from simulator.hardware import KEYS
 from tests.dse.study.studies import SPACE, product, small_experiment, study_in_process, trial_rows
 

@@ -10,9 +10,9 @@ import urllib.request
 
 import pytest
 
+from dse.names import safe_name
 from dse.study import StudyError, follower
 from dse.study.evaluation import Outcome, State, failure
-from dse.study.names import safe_name
 from dse.study.run_records import trial_record
 from dse.study.tracking_place import sqlite_uri
 from tests.dse.study.studies import (

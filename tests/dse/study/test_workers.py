@@ -10,7 +10,7 @@ import psutil
 import pytest
 
 import dse
-from dse.study import StudyError, workers
+from dse.study import StudyError, private_cluster, workers
 from dse.study.evaluation import Suite
 from dse.study.search import search
 from tests.dse.study.studies import assert_mlflow_holds, small_experiment, study_in_process, suite_of, trial_rows
@@ -61,10 +61,10 @@ def test_workers_keep_their_workloads_and_need_no_model_file_and_no_torch(tmp_pa
 
 
 def test_nothing_listens_beyond_loopback_and_no_process_that_reports_usage_runs():
-    family = psutil.Process().children(recursive=True)
-    sockets = [socket for process in family if workers._is_alive(process) for socket in process.net_connections()]
+    family = list(filter(private_cluster._is_alive, psutil.Process().children(recursive=True)))
+    sockets = [socket for process in family for socket in process.net_connections()]
     assert {socket.laddr.ip.removeprefix("::ffff:") for socket in sockets} == {"127.0.0.1"}
-    assert not [process for process in family if workers._is_alive(process) and "dashboard.py" in process.cmdline()[1]]
+    assert not [process for process in family if "dashboard.py" in process.cmdline()[1]]
 
 
 def test_a_worker_that_dies_costs_only_a_retry(tmp_path):
