@@ -27,6 +27,7 @@ FACTS = np.dtype(
 # The traffic that one plan saves and another does not. Halos and short runs make it cost more than its bytes.
 LEAD = np.dtype([("size_bytes", "f8"), ("transfers", "f8")])
 LEAD_ALLOWANCE = 1.5
+ROUNDING = 1e-12  # Of sums that are equal but for their order.
 CHOICE = np.dtype([("solution", "i8"), ("prefetched", "i8")])
 
 
@@ -107,38 +108,62 @@ def _fits(machine: Record, stacks: np.ndarray) -> bool:
 
 @internal
 def _route(machine: Record, problem: Problem, memo: Memo, work: Workspace, plan: int, relaxed: bool) -> float:
-    """The least cost of a plan, over which layers are prefetched: a shortest path with two states a layer."""
+    """The least cost of a plan, over which layers are prefetched: a shortest path with two states a layer.
+
+    `relaxed` gives every layer's tiles the whole SRAM.
+    """
     layers = len(problem.facts)
-    costs = (0.0, np.inf)
+    costs = (0.0, np.inf)  # Up to this layer, with its weights streamed and with them prefetched.
     for layer in range(layers):
-        streamed_cost = prefetched_cost = np.inf
+        streamed = _cost_through(machine, problem, memo, work, plan, relaxed, layer, costs, 0)
         can_prefetch = layer + 1 < layers and problem.kernel_of[plan, layer + 1, 1] != NONE
-        for next_prefetched in range(2 if can_prefetch else 1):
-            best = np.inf
-            for prefetched in range(2):
-                # Plan 0 keeps nothing, so it leaves the most room for prefetching.
-                reserved = reserved_bytes(problem, 0 if relaxed else plan, layer, prefetched, next_prefetched)
-                if costs[prefetched] >= best or reserved > machine.resident_limit_bytes:
-                    continue
-                budget = machine.sram_bytes if relaxed else machine.sram_bytes - reserved
-                solution = _solve(
-                    machine, problem.kernels, problem.kernel_of[plan, layer, prefetched], budget, memo, work
-                )
-                outcome = memo.solutions[solution].outcome
-                cycles, bus_cycles = outcome.cycles, outcome.dram_cycles
-                if next_prefetched:
-                    bus_cycles += prefetch_cycles(machine, problem.facts[layer + 1])
-                    cycles = cycles_with_background(machine, cycles, bus_cycles)
-                if costs[prefetched] + cycles + TRAFFIC_WEIGHT * bus_cycles < best:
-                    best = costs[prefetched] + cycles + TRAFFIC_WEIGHT * bus_cycles
-                    memo.routes[layer, next_prefetched].solution = solution
-                    memo.routes[layer, next_prefetched].prefetched = prefetched
-            if next_prefetched:
-                prefetched_cost = best
-            else:
-                streamed_cost = best
-        costs = (streamed_cost, prefetched_cost)
+        costs = (
+            streamed,
+            _cost_through(machine, problem, memo, work, plan, relaxed, layer, costs, 1) if can_prefetch else np.inf,
+        )
     return costs[0]
+
+
+@inlined
+def _cost_through(
+    machine: Record,
+    problem: Problem,
+    memo: Memo,
+    work: Workspace,
+    plan: int,
+    relaxed: bool,
+    layer: int,
+    costs: tuple[float, float],
+    next_prefetched: int,
+) -> float:
+    """The least cost up to the end of a layer. Notes in `memo.routes` how it is reached."""
+    best, least_streamed = np.inf, 0.0
+    background = prefetch_cycles(machine, problem.facts[layer + 1]) if next_prefetched else 0.0
+    for prefetched in range(1, -1, -1):
+        # Plan 0 keeps nothing, so it leaves the most room for prefetching.
+        reserved = reserved_bytes(problem, 0 if relaxed else plan, layer, prefetched, next_prefetched)
+        if costs[prefetched] + least_streamed >= best * (1 - ROUNDING) or reserved > machine.resident_limit_bytes:
+            continue
+        budget = machine.sram_bytes if relaxed else machine.sram_bytes - reserved
+        index = _solve(machine, problem.kernels, problem.kernel_of[plan, layer, prefetched], budget, memo, work)
+        outcome = memo.solutions[index].outcome
+        cost = costs[prefetched] + _layer_cost(machine, outcome.cycles, outcome.dram_cycles, background)
+        if cost <= best:
+            best = cost
+            memo.routes[layer, next_prefetched].solution = index
+            memo.routes[layer, next_prefetched].prefetched = prefetched
+        if prefetched and memo.solutions[index].budget_bytes == machine.sram_bytes:
+            # More room would not have helped, so streaming the weights can only add their time on the bus.
+            bus_cycles = outcome.dram_cycles + prefetch_cycles(machine, problem.facts[layer])
+            least_streamed = _layer_cost(machine, max(outcome.cycles, bus_cycles), bus_cycles, background)
+    return best
+
+
+@inlined
+def _layer_cost(machine: Record, cycles: float, bus_cycles: float, background_cycles: float) -> float:
+    if background_cycles > 0:
+        cycles = cycles_with_background(machine, cycles, bus_cycles + background_cycles)
+    return cycles + TRAFFIC_WEIGHT * (bus_cycles + background_cycles)
 
 
 @inlined
