@@ -1,8 +1,5 @@
 """All of compiling that does not depend on the sizes and speeds of the hardware, done once for a workload."""
 
-import contextlib
-import gc
-from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
 from typing import NamedTuple
@@ -10,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler import fusion, layers
+from compiler.collecting import without_collecting
 from compiler.graph import Graph
 from compiler.kernel import ATTENTION, HOST_TRIP, KERNEL
 from compiler.layers import Layer
@@ -48,7 +46,7 @@ class Outline(NamedTuple):
 def prepare(workload: Workload, hardware: Hardware) -> Prepared:
     known, key = workload.compiler_cache, (Prepared, switches_of(hardware))
     if key not in known:
-        with _without_collecting():
+        with without_collecting():
             known[key] = _prepare(workload, hardware)
     return known[key]
 
@@ -71,18 +69,6 @@ def ways_to_compile(workload: Workload, hardware: Hardware) -> list[Hardware]:
     """Tiled attention holds whole keys and values, so with wide heads on a small SRAM its three kernels are faster."""
     has_attention = ATTENTION in outline_of(workload, hardware).problem.kernels["kind"]
     return [hardware, hardware.replace(tile_attention=False)] if has_attention else [hardware]
-
-
-@contextlib.contextmanager
-def _without_collecting() -> Iterator[None]:
-    """Preparing makes many small objects and no cycles; the collector would walk the whole process for nothing."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()
 
 
 def _prepare(workload: Workload, hardware: Hardware) -> Prepared:

@@ -11,6 +11,8 @@ _HOME_OF = {
     "InputError": "simulator.errors",
     "ModelingWarning": "simulator.errors",
     "Report": "simulator.report",
+    "Study": "dse.study.results",
+    "StudyError": "dse.study",
     "Workload": "compiler.workload",
     "load_study": "dse.study.results",
     "run": "dse.study.driver",

@@ -8,6 +8,7 @@ from simulator.hardware import Hardware, Value
 
 SAMPLERS = ("auto", "tpe", "gp", "nsga2", "random", "grid")
 COMBINERS = ("mean", "geomean", "worst")
+RESOLVED_FORMAT = 1  # Of the `experiment.yaml` that a study writes.
 
 
 @dataclass(frozen=True)
@@ -48,3 +49,8 @@ class Experiment:
     serving: Serving = field(default_factory=Serving)
     # Written into a resolved experiment: format version, package versions and workload hashes.
     resolved: Mapping[str, Any] = field(default_factory=dict)
+
+    @property
+    def has_rates(self) -> bool:
+        """Whether requests are served."""
+        return any(model.requests_per_s for model in self.models)

@@ -10,10 +10,10 @@ from string import ascii_uppercase
 from typing import Any
 
 from dse.cli.options import add_input_option, print_table
-from dse.cli.units import count, quantity
 from dse.metrics import kind_of
 from dse.names import printable
 from dse.reporting.wording import change, counted, metric_name, setting, signed_percent
+from dse.units import count, quantity
 from simulator.errors import InputError, ModelingWarning
 
 LAYERS_SHOWN = 5

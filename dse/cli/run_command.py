@@ -1,24 +1,22 @@
 """`dse run`: search the designs of an experiment."""
 
 import argparse
-import gc
 import signal
 
+from compiler.collecting import collect_seldom
 from dse.cli import _say
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("experiment", metavar="EXPERIMENT", help="a YAML file, or a name from 'dse list'")
     parser.add_argument("--out", metavar="DIR", help="the folder to write, or to resume (default: results/NAME)")
-    parser.add_argument("--workers", metavar="N", type=int, help="cores to simulate on (default: all)")
+    parser.add_argument("--workers", metavar="N", type=int, help="cores to use (default: all it can keep busy)")
     parser.add_argument("--address", metavar="ADDR", help="a Ray cluster: HOST:PORT, ray://HOST:PORT or auto")
     parser.add_argument("--trials", metavar="N", type=int, help="trials in all; a larger number extends a study")
 
 
 def run(arguments: argparse.Namespace) -> int:
-    from dse.study.child import FEW_COLLECTIONS
-
-    gc.set_threshold(FEW_COLLECTIONS)
+    collect_seldom()
     from dse.cli.run_progress import Progress
     from dse.cli.run_summary import print_summary
     from dse.study import StudyError

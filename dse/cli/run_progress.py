@@ -12,12 +12,12 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
-from dse.cli.units import quantity
 from dse.names import printable
 from dse.study.driver import Observer
 from dse.study.evaluation import Trial
 from dse.study.results import Study
 from dse.study.search import planned_trials
+from dse.units import quantity
 
 LOG_INTERVAL_S = 10.0
 

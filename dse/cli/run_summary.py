@@ -7,12 +7,12 @@ from rich.console import Console
 from rich.text import Text
 
 from dse.cli.options import print_table
-from dse.cli.units import quantity
 from dse.metrics import bare, kind_of
 from dse.names import printable
 from dse.study.evaluation import State
 from dse.study.folder import BEST, REPORT, TRIALS
 from dse.study.results import Study, workload_path
+from dse.units import quantity
 from simulator.hardware import Value
 
 RUNNERS_UP = 4

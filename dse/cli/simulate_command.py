@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 
 from compiler.workload import Workload
 from dse.cli.options import add_hardware_options, add_input_option, hardware_of, print_table
-from dse.cli.units import count, quantity
 from dse.names import printable
+from dse.units import count, quantity
 from dse.zoo import build_model, load_workload
 from simulator.errors import ModelingWarning
 from simulator.hardware import Hardware

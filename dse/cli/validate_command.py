@@ -6,8 +6,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from dse.cli.options import add_hardware_options, print_table
-from dse.cli.units import quantity
 from dse.names import printable
+from dse.units import quantity
 from dse.validation.measurement_file import read_measurements, shipped_sets
 from simulator.errors import InputError
 from simulator.hardware import Hardware

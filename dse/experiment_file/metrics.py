@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dse.experiment import ModelEntry
 from dse.experiment_file.fields import Field, Schema, object_schema, one_or_list, quantity_field
-from dse.metrics import METRICS, Source, metrics_from
+from dse.metrics import METRICS, MODEL_METRICS
 from simulator.errors import nearest_choice
 from simulator.files.nodes import Node, plain_key
 from simulator.files.quantities import unit_of
@@ -16,8 +16,6 @@ def _bound_field(metric: str) -> Field:
     unit = METRICS[metric].unit.replace("²", "2")
     return quantity_field(f"The most, in {unit}.", unit if unit == unit_of(metric) else None)
 
-
-MODEL_METRICS = metrics_from(Source.REPORT, Source.SERVING)
 
 _BOUNDS = {metric: _bound_field(metric) for metric in METRICS}
 _METRIC_SCHEMA: Schema = {

@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from dse.experiment import COMBINERS, SAMPLERS, Experiment, Serving
+from dse.experiment import COMBINERS, RESOLVED_FORMAT, SAMPLERS, Experiment, Serving
 from dse.experiment_file.fields import (
     Field,
     choice_field,
@@ -39,7 +39,18 @@ SERVING_FIELDS = {
 
 
 def _read_resolved(node: Node) -> dict[str, Any]:
-    return {key: plain_data(value) for key, value in node.entries().items()}
+    resolved = {key: plain_data(value) for key, value in node.entries().items()}
+    versions, workloads = resolved.get("versions", {}), resolved.get("workloads", {})
+    are_tables = isinstance(versions, dict) and isinstance(workloads, dict)
+    if not (are_tables and all(isinstance(digests, list) for digests in workloads.values())):
+        raise node.error("is not as 'dse run' wrote it; delete this block, which only records versions and hashes")
+    return resolved
+
+
+def _check_format(resolved: Node) -> None:
+    """Before anything else is read, as a newer file may have keys that this version does not know."""
+    if (node := resolved.entries().get("format")) and plain_data(node) != RESOLVED_FORMAT:
+        raise node.error(f"this npu-dse reads format {RESOLVED_FORMAT}; upgrade it to read the file of a newer one")
 
 
 def _unread(node: Node) -> Node:
@@ -80,6 +91,8 @@ def load_experiment(source: str | os.PathLike[str]) -> Experiment:
     root = read_yaml(path)
     if root.fields() and root.fields().keys() <= {*KEYS, "base", "format"}:
         raise root.error("this is a hardware or a space file; an experiment has 'models' and 'space'")
+    if "resolved" in root.fields():
+        _check_format(root.fields()["resolved"])
     values = read_fields(root, EXPERIMENT_FIELDS)
     for key in REQUIRED_KEYS:
         root.required(key)
@@ -96,7 +109,7 @@ def load_experiment(source: str | os.PathLike[str]) -> Experiment:
 
 
 def _checked(experiment: Experiment, nodes: dict[str, Node]) -> Experiment:
-    if "serving" in nodes and all(model.requests_per_s is None for model in experiment.models):
+    if "serving" in nodes and not experiment.has_rates:
         raise nodes["serving"].error("has no requests to serve; give the models requests_per_s")
     if "dram_gb_s" in experiment.space and experiment.hardware.dram_mm2_per_gb_s == 0:
         message = "bandwidth costs no area in this search, since the hardware's dram_mm2_per_gb_s is 0"

@@ -13,7 +13,6 @@ from simulator.files.limits import MAX_FACTOR_VALUES
 
 def experiment_to_dict(experiment: Experiment) -> dict[str, Any]:
     """Dump it with `sort_keys=False`: the order of a space's axes is part of the experiment."""
-    has_rates = any(model.requests_per_s is not None for model in experiment.models)
     return _without_none(
         {
             "name": experiment.name,
@@ -28,7 +27,7 @@ def experiment_to_dict(experiment: Experiment) -> dict[str, Any]:
             "seed": experiment.seed,
             "batch_size": experiment.batch_size,
             "pair_timeout_s": experiment.pair_timeout_s,
-            "serving": asdict(experiment.serving) if has_rates else None,
+            "serving": asdict(experiment.serving) if experiment.has_rates else None,
             "resolved": dict(experiment.resolved) or None,
         }
     )

@@ -3,7 +3,6 @@
 from collections.abc import Iterable, Iterator, Sequence
 from functools import partial
 
-from dse.cli.units import quantity
 from dse.experiment import Experiment
 from dse.metrics import kind_of
 from dse.reporting.causes import suite_time_by_cause, time_by_cause
@@ -23,6 +22,7 @@ from dse.reporting.wording import (
     setting,
 )
 from dse.study.results import Study
+from dse.units import quantity
 
 NEGLIGIBLE = 0.005  # A change that is not worth a sentence.
 NOTABLE_CAUSE = 0.1
@@ -86,8 +86,7 @@ def _why_none(study: Study) -> str:
         f"({quantity(metric, study.value(closest, metric))} against {limit_amount(metric, limits[metric])})"
         for metric in broken_limits(study.records[closest].outcome, experiment)
     )
-    complete = [trial.outcome for trial in study.records if trial.outcome.meets({})]
-    unmet = [name for name in limits if all(outcome.value(name) > limits[name] for outcome in complete)]
+    unmet = study.unmet_limits
     binding = f"the limit on {' or '.join(metric_name(name, experiment) for name in unmet)}"
     return f"No design tried meets {binding if unmet else 'all the limits at once'}: the closest is {misses}."
 

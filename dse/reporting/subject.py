@@ -1,11 +1,13 @@
 """The design that a report is about, and the designs around it."""
 
+import contextlib
 import math
 from collections.abc import Iterable
 from functools import cached_property
 
 from dse.experiment import Experiment
 from dse.metrics import bare
+from dse.study import StudyError
 from dse.study.evaluation import Evaluator, Outcome, State
 from dse.study.provenance import build
 from dse.study.results import Study
@@ -43,7 +45,7 @@ class Subject:
         self.hardware = study.hardware(trial)
         self.point = dict(study.records[trial].point)
         self.outcome = study.evaluate(self.hardware)
-        self._evaluate = evaluate or study.suite.evaluate_points
+        self._evaluate = evaluate
         recorded = study.records[trial].outcome.metrics
         self.is_stale = not all(math.isclose(self.outcome.value(metric), recorded[metric]) for metric in recorded)
         # Numbers from another version of the simulator must not be set against today's.
@@ -54,7 +56,12 @@ class Subject:
         """The design with each one key changed, simulated now unless a trial has done so."""
         points = {(key, value): tuple(sorted((self.point | {key: value}).items())) for key, value in settings}
         new = [point for point in dict.fromkeys(points.values()) if point not in self._known]
-        self._known.update(zip(new, self._evaluate(new), strict=True))
+        if self._evaluate:
+            with contextlib.suppress(StudyError):  # What workers fail at is done here, so the page is the same.
+                outcomes = zip(new, self._evaluate(new), strict=True)
+                self._known.update((point, outcome) for point, outcome in outcomes if outcome.state != State.FAILED)
+        new = [point for point in new if point not in self._known]
+        self._known.update(zip(new, self.study.suite.evaluate_points(new), strict=True))
         return {setting: self._known[point] for setting, point in points.items()}
 
     @cached_property

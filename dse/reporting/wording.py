@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
-from dse.cli.units import scaled_unit
 from dse.experiment import Experiment
 from dse.metrics import Source, kind_of
+from dse.units import scaled_unit
 from simulator.hardware import Hardware, Value
 
 CAUSE_NAMES = {

@@ -1,7 +1,6 @@
 """Serving as a metric of a search: the 99th percentile of the latency of one design."""
 
 import functools
-import math
 import operator
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
@@ -9,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler.workload import Workload
-from dse.experiment import ModelEntry, Serving
+from dse.experiment import Serving
 from dse.serving.arrivals import Arrivals
 from dse.serving.kernel_times import service_cycles
 from dse.serving.queueing import fifo_tails, round_robin_tails
@@ -35,10 +34,6 @@ class TailLatency(NamedTuple):
 class OverloadError(InfeasibleError):
     """Requests arrive faster than the design serves them, so their latency has no bound."""
 
-    def __init__(self, message: str, load: float = math.inf) -> None:
-        super().__init__(message)
-        self.load = load
-
 
 def tail_latency(
     workloads_by_name: Mapping[str, Workload | Sequence[Workload]],
@@ -49,7 +44,7 @@ def tail_latency(
 ) -> TailLatency:
     """Poisson requests, at the given rates a second, in one queue for the whole chip. A pure function.
 
-    With `serving.max_batch` above 1, a model needs the workloads that `load_batch_workloads` gives.
+    With `serving.max_batch` above 1, a model needs the workloads that `load_batches` gives.
     """
     check_models(workloads_by_name, list(rates_by_name), serving.max_batch)
     return tail_latency_compiled(compile_once(workloads_by_name, hardware), rates_by_name, hardware, serving, seed)
@@ -71,7 +66,7 @@ def tail_latency_compiled(
     load = float(rates @ work_s)
     if load >= 1:
         needs = " + ".join(f"{n} {r:g}/s × {w * 1e3:.4g} ms" for n, r, w in zip(names, rates, work_s, strict=True))
-        raise OverloadError(f"cannot keep up: the requests need {load:.0%} of the chip's time ({needs})", load)
+        raise OverloadError(f"cannot keep up: the requests need {load:.0%} of the chip's time ({needs})")
 
     duration_s = check_whole("requests", serving.requests, 1, MOST_REQUESTS) / sum(rates.tolist())
     duration_s = min(duration_s, LAST_CYCLE / (hardware.clock_mhz * 1e6))  # Rare requests could outlast the clock.
@@ -102,13 +97,6 @@ def _poisson_streams(rates: tuple[tuple[str, float], ...], duration_s: float, se
     """Every design of a study meets the same arrivals, so chance does not decide between two of them."""
     streams = [Arrivals.poisson(name, rate, duration_s=duration_s, seed=seed) for name, rate in rates]
     return functools.reduce(operator.add, streams)
-
-
-def load_batch_workloads(entry: ModelEntry, max_batch: int) -> tuple[Workload, ...]:
-    """For the driver: a model's workloads for batches of 1 to `max_batch` requests."""
-    from dse.serving.batch_sizes import load_batches
-
-    return load_batches(entry, max_batch)
 
 
 def warm_up() -> None:

@@ -1,16 +1,10 @@
 """The driver's own helper processes."""
 
-import contextlib
-import gc
 import os
 import subprocess
 import sys
-from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
-
-# New objects between two collections. At Python's 700, a process that keeps every trial spends a fifth of its time so.
-FEW_COLLECTIONS = 100_000
 
 
 def python_module(module: str, *arguments: str, **pipes: Any) -> subprocess.Popen[bytes]:
@@ -22,14 +16,3 @@ def python_module(module: str, *arguments: str, **pipes: Any) -> subprocess.Pope
         start_new_session=True,
         **pipes,
     )
-
-
-@contextlib.contextmanager
-def loading_for_good() -> Iterator[None]:
-    """For imports and workloads, whose many objects stay. Collections that walked them would free nothing."""
-    gc.disable()
-    try:
-        yield
-        gc.freeze()
-    finally:
-        gc.enable()

@@ -4,7 +4,7 @@ import math
 import time
 from collections import deque
 from collections.abc import Hashable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
@@ -44,6 +44,7 @@ class _Chunk:
     jobs: list[Any]
     deaths: int = 0
     sent_at: float = 0.0
+    shortest_try_s: float = math.inf  # From being sent to its worker's death, with any wait for a core.
 
 
 class Dispatcher:
@@ -79,10 +80,13 @@ class Dispatcher:
                 if isinstance(end, Done):
                     results.update(enumerate(end.results, chunk.first))
                     self._learn_chunk_size(end)
-                elif reason := self._reason_to_give_up(chunk, end):
-                    results[chunk.first] = failure(reason)
+                    continue
+                chunk.deaths += 1
+                chunk.shortest_try_s = min(chunk.shortest_try_s, time.monotonic() - chunk.sent_at)
+                if chunk.deaths == MOST_DEATHS:
+                    results[chunk.first] = failure(self._reason_to_give_up(chunk, end))
                 else:  # One at a time, so that a job that kills its worker takes no other with it.
-                    retries += (_Chunk(at, [job], chunk.deaths + 1) for at, job in enumerate(chunk.jobs, chunk.first))
+                    retries += (replace(chunk, first=at, jobs=[job]) for at, job in enumerate(chunk.jobs, chunk.first))
 
     def _chunks(self, jobs: Iterator[Any]) -> Iterator[_Chunk]:
         """A round of chunks at a time, one for each worker, so that a short batch is shared out evenly."""
@@ -101,12 +105,11 @@ class Dispatcher:
         jobs, seconds = map(sum, zip(*self._recent, strict=True))
         self._chunk_jobs = max(1, min(MOST_CHUNK_JOBS, round(CHUNK_S * jobs / max(seconds, 1e-9))))
 
-    def _reason_to_give_up(self, chunk: _Chunk, end: Died) -> str | None:
-        if chunk.deaths and time.monotonic() - chunk.sent_at > self._time_limit_s:
-            return overdue(self._time_limit_s)  # Compiled code cannot be interrupted, so its worker ends itself.
-        if chunk.deaths + 1 >= MOST_DEATHS:
-            return f"its worker died {MOST_DEATHS} times: {end.cause}"
-        return None
+    def _reason_to_give_up(self, chunk: _Chunk, end: Died) -> str:
+        """Compiled code cannot be interrupted, so a worker that runs past the time limit ends itself."""
+        if chunk.shortest_try_s > self._time_limit_s:
+            return overdue(self._time_limit_s)
+        return f"its worker died {MOST_DEATHS} times: {end.cause}"
 
 
 def overdue(time_limit_s: float) -> str:

@@ -78,14 +78,17 @@ def run_observed(
     experiment = dataclasses.replace(experiment, trials=int(trials or experiment.trials))
     folder = Path(out).expanduser() if out is not None else Path("results", safe_name(experiment.name))
     ray_workers.check_address(address)
-    serving = any(model.requests_per_s for model in experiment.models)
-    with _stopping_on_sigterm() as restore_handler, warming_up(serving) as wait_for_compiler, Follower() as follower:
+    with (
+        _stopping_on_sigterm() as restore_handler,
+        warming_up(experiment.has_rates) as wait_for_compiler,
+        Follower() as follower,
+    ):
         file = None if isinstance(source, Experiment) else Path(source)
         suite = load_suite(experiment, file, lambda name: observer.stage(f"Reading {name}"))
         with claimed(folder, suite) as journal:  # From here on the input is known to be right.
             follower.follow(folder)
             with _keeping_what_is_done(journal, follower), contextlib.ExitStack() as cluster:
-                evaluate = None
+                evaluate, private = None, False
                 if len(journal.trials) < planned_trials(suite.experiment):
                     observer.stage("Starting Ray")
                     private = cluster.enter_context(ray_workers.connected(address, workers, _jobs_at_once(suite)))
@@ -98,7 +101,7 @@ def run_observed(
                 study = Study.of(journal, suite)
                 write_results(study)
                 observer.stage("Writing the report")
-                _write_report(study, evaluate)
+                _write_report(study, evaluate if private else None)  # Another cluster may have lost its cores.
             observer.stage("Logging to MLflow")
             if behind := follower.conclude():
                 remark = f"{behind}; the results are safe in {folder}, and running the study again logs the rest"

@@ -53,7 +53,7 @@ class Outcome:
     def value(self, metric: str) -> float:
         """A metric as `minimize` and `limits` name it, "latency_s" or "<model name>.latency_s"; infinite if unknown."""
         model, _, name = metric.rpartition(".")
-        return (self.pairs[model].figures if model and name != "area_mm2" else self.metrics).get(name, math.inf)
+        return (self.pairs[model].figures if model else self.metrics).get(name, math.inf)
 
     def meets(self, limits: Mapping[str, float]) -> bool:
         """Whether the design is feasible: complete, and within every limit."""

@@ -23,6 +23,7 @@ from simulator.hardware_files import hardware_to_yaml
 EXPERIMENT, BEST, REPORT = "experiment.yaml", "best.yaml", "report.html"
 TRIALS, PAIRS, PARETO = "trials.parquet", "pairs.parquet", "pareto.parquet"
 OUTPUTS = (EXPERIMENT, BEST, REPORT, TRIALS, PAIRS, PARETO)
+TABLES_FORMAT = 1
 MOST_CHANGES_NAMED = 6
 
 
@@ -42,9 +43,10 @@ def claimed(folder: Path, suite: Suite) -> Iterator[Journal]:
     try:
         journal = _open_journal(folder, suite)
         (folder / WORKLOADS).mkdir(exist_ok=True)
+        for draft in (*folder.glob(".*.*.draft"), *folder.glob(f"{WORKLOADS}/.*.*.draft")):  # Of a run that was killed.
+            draft.unlink(missing_ok=True)
         for workload in (workload for batches in suite.workloads.values() for workload in batches):
-            if not (path := workload_path(folder, workload.digest)).exists():
-                _write_whole(path, workload.save)
+            _write_whole(workload_path(folder, workload.digest), workload.save)  # This also mends a damaged one.
         resolved = yaml.safe_dump(
             experiment_to_dict(journal.experiment), sort_keys=False, allow_unicode=True, default_flow_style=None
         )
@@ -72,7 +74,8 @@ def write_results(study: Study) -> None:
 
     front = study.trials.take(study.front) if study.front else study.trials.slice(0, 0)
     for name, table in ((TRIALS, study.trials), (PAIRS, study.pairs), (PARETO, front)):
-        _write_whole(study.folder / name, partial(pq.write_table, table))
+        versioned = table.replace_schema_metadata({"npu-dse.format": str(TABLES_FORMAT)})
+        _write_whole(study.folder / name, partial(pq.write_table, versioned))
     if study.best is not None:
         write_file(study.folder / BEST, f"# Trial {study.best}\n{hardware_to_yaml(study.hardware())}".encode())
 
@@ -110,7 +113,7 @@ def write_file(path: Path, content: bytes) -> None:
 
 def _write_whole(path: Path, write: Callable[[Path], object]) -> None:
     """A reader, or a run after a crash, finds the old file or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.draft")
+    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
     try:
         write(draft)
         with draft.open("rb") as file:

@@ -5,7 +5,6 @@ input ends, the driver is gone and it leaves too. It writes a line for each step
 """
 
 import contextlib
-import gc
 import json
 import os
 import subprocess
@@ -16,8 +15,9 @@ import warnings
 from pathlib import Path
 from typing import Self
 
+from compiler.collecting import collect_seldom, loading_for_good
 from dse.study import StudyError
-from dse.study.child import FEW_COLLECTIONS, loading_for_good, python_module
+from dse.study.child import python_module
 from dse.study.folder import is_being_written, mlflow_lock
 from dse.study.journal import Journal
 from dse.study.results import Study
@@ -112,7 +112,7 @@ def _main() -> int:
     threading.Thread(target=obey, daemon=True).start()
     with loading_for_good():
         from dse.study.tracking import Tracker
-    gc.set_threshold(FEW_COLLECTIONS)
+    collect_seldom()
 
     def progressed() -> None:
         print("ok", flush=True)

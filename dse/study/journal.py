@@ -2,28 +2,29 @@
 
 A line is a trial, or a header with the study's id and its resolved experiment; the last header counts. It also
 names the figures in each pair's row, so a journal still reads after a metric is added. A crash can leave a torn line at
-the end. Reading stops there, and the next writer cuts it off and runs that trial again.
+the end. Reading stops there, and the next writer cuts it off and runs that trial again. Damage further up is
+treated alike, but with a warning, and the writer first keeps a copy.
 """
 
 import dataclasses
 import json
 import os
+import shutil
 import time
+import warnings
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
 from dse.experiment import Experiment, ModelEntry, Serving
 from dse.study.evaluation import PAIR_FIGURES, Outcome, Pair, State, Trial
-from dse.study.provenance import FORMAT_VERSION
-from simulator.errors import InputError
+from simulator.errors import InputError, ModelingWarning
 from simulator.hardware import Hardware
 
-JOURNAL = "journal.jsonl"
+JOURNAL, DAMAGED_JOURNAL = "journal.jsonl", "journal.damaged.jsonl"
+FORMAT_VERSION = 1
 SYNC_INTERVAL_S = 1.0
 FIGURES = (*PAIR_FIGURES, "p99_latency_s")
-# Those of a header that names none.
-UNNAMED_FIGURES = ("cycles", "latency_s", "macs", "dram_bytes", "utilization", "energy_j", "power_w", "p99_latency_s")
 
 
 class Journal:
@@ -37,12 +38,16 @@ class Journal:
         self.trials: list[Trial] = []
         self._figures: Sequence[str] = FIGURES
         self._sound_bytes = 0
+        self._is_damaged = False
         self._synced_at = 0.0
         if not self.path.is_file():
             raise InputError(f"{folder} holds no study; give a folder that 'dse run' wrote")
         self.read_on()
         if not self._sound_bytes:
             raise InputError(f"{self.path} is damaged, or is not the journal of a study; choose another folder")
+        if self._is_damaged:
+            remark = f"{self.path} is damaged after {len(self.trials):,} trials; 'dse run' runs the later ones again"
+            warnings.warn(remark, ModelingWarning, stacklevel=1)
 
     @staticmethod
     def header_line(study_id: str, experiment: Experiment) -> bytes:
@@ -54,7 +59,10 @@ class Journal:
         with self.path.open("rb") as file:
             file.seek(self._sound_bytes)
             for line in file:
-                if not line.endswith(b"\n") or not self._take(line):
+                if not line.endswith(b"\n"):
+                    return
+                self._is_damaged = not self._take(line)
+                if self._is_damaged:
                     return
                 self._sound_bytes += len(line)
 
@@ -77,6 +85,9 @@ class Journal:
         self.trials.append(trial)
 
     def _append(self, line: bytes) -> None:
+        if self._is_damaged:
+            shutil.copyfile(self.path, self.path.with_name(DAMAGED_JOURNAL))
+            self._is_damaged = False
         with self.path.open("r+b") as file:
             if file.seek(0, os.SEEK_END) != self._sound_bytes:
                 file.truncate(self._sound_bytes)
@@ -97,9 +108,9 @@ class Journal:
                     return False
                 self.trials.append(_trial_of(record, self.experiment, self._figures))
                 return True
-            if record["format"] <= FORMAT_VERSION:
+            if record["format"] <= FORMAT_VERSION and _knows_all_keys(record["experiment"]):
                 self.study_id, self.experiment = record["study"], _experiment_of(record["experiment"])
-                self._figures = record.get("figures", UNNAMED_FIGURES)
+                self._figures = record["figures"]
                 return True
         except (ValueError, KeyError, TypeError, AttributeError):
             return False
@@ -117,6 +128,13 @@ def _trial_of(record: dict[str, Any], experiment: Experiment, names: Sequence[st
         pairs[model.name] = Pair(State(state), reason, figures)
     outcome = Outcome(State(record["state"]), record["reason"], record["metrics"], pairs)
     return Trial(record["trial"], tuple(record["point"].items()), outcome, record["finished_ms"])
+
+
+def _knows_all_keys(fields: dict[str, Any]) -> bool:
+    """A later version may add a key with a default and keep the format; what that key did cannot be guessed here."""
+    parts = [(Experiment, fields), (Hardware, fields["hardware"]), (Serving, fields["serving"])]
+    parts += [(ModelEntry, model) for model in fields["models"]]
+    return all(values.keys() <= {field.name for field in dataclasses.fields(kind)} for kind, values in parts)
 
 
 def _experiment_of(fields: dict[str, Any]) -> Experiment:

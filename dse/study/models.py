@@ -33,9 +33,9 @@ def load_suite(experiment: Experiment, source: Path | None, on_model: Callable[[
 
 def _load(model: ModelEntry, max_batch: int) -> tuple[Workload, ...]:
     if model.requests_per_s and max_batch > 1:
-        from dse.serving.study import load_batch_workloads
+        from dse.serving.batch_sizes import load_batches
 
-        return load_batch_workloads(model, max_batch)
+        return load_batches(model, max_batch)
     from dse.zoo import load_workload
 
     return (load_workload(model.model, model.input, **model.options),)

@@ -8,10 +8,11 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import psutil
 
 from compiler.workload import Workload
 from dse.study.evaluation import Suite
-from dse.study.provenance import code_digest
+from dse.study.provenance import code_digest, source_files
 from simulator.cache_folder import cache_folder, write_to_cache
 from simulator.hardware import Hardware
 
@@ -43,9 +44,15 @@ def _cached_outlines(workload: Workload, hardware: Hardware) -> dict[Any, Any]:
     if stored := _read_checked(path, key):
         return pickle.loads(stored)
     entries = outlines_to_share(workload, hardware)
-    stored = pickle.dumps(entries)
-    write_to_cache(path, lambda draft: draft.write_bytes(hashlib.sha256(key + stored).digest() + stored))
+    if not _source_is_newer_than_process():
+        stored = pickle.dumps(entries)
+        write_to_cache(path, lambda draft: draft.write_bytes(hashlib.sha256(key + stored).digest() + stored))
     return entries
+
+
+def _source_is_newer_than_process() -> bool:
+    """As in a notebook after an edit. The digest is then not of the code that runs."""
+    return max(path.stat().st_mtime for path in source_files()) > psutil.Process().create_time()
 
 
 def _read_checked(path: Path, key: bytes) -> bytes | None:

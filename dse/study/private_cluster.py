@@ -44,9 +44,12 @@ def private_cluster(workers: int | None, jobs_at_once: int) -> Iterator[None]:
 
 def _local_workers(wanted: int | None, jobs_at_once: int) -> int:
     """Each takes seconds to start and memory to keep, so no more are started than can be kept busy."""
-    from ray._private.utils import get_num_cpus
+    try:
+        from ray._private.utils import get_num_cpus
 
-    cores = get_num_cpus(override_docker_cpu_warning=True)  # It knows a container's quota.
+        cores = get_num_cpus(override_docker_cpu_warning=True)  # It knows a container's quota.
+    except (ImportError, TypeError):  # A later Ray may keep it elsewhere.
+        cores = os.cpu_count() or 1
     cores = max(1, min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores)
     if wanted and wanted > 2 * cores:
         warnings.warn(f"this machine has {cores} cores, so {cores} workers are used", ModelingWarning, stacklevel=1)

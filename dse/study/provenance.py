@@ -12,9 +12,8 @@ from typing import Any
 
 import dse
 from compiler.workload import Workload
-from dse.experiment import Experiment
+from dse.experiment import RESOLVED_FORMAT, Experiment
 
-FORMAT_VERSION = 1
 LIBRARIES = ("mlflow", "numba", "numpy", "optuna", "ray", "scipy", "torch", "torchvision", "transformers")
 # Smaller batches learn sooner; larger ones keep more workers busy. Random and grid sweeps have no batches.
 DEFAULT_BATCH_SIZES = {"auto": 4, "tpe": 4, "gp": 2, "nsga2": 24}
@@ -24,16 +23,19 @@ def batch_size_of(experiment: Experiment) -> int:
     return experiment.batch_size or DEFAULT_BATCH_SIZES.get(experiment.sampler, 1)
 
 
+def source_files() -> list[Path]:
+    """The code that turns a workload and a design into numbers. That of the front ends shows in workloads' hashes."""
+    root = Path(dse.__file__).parents[1]
+    paths = [path for package in ("simulator", "compiler", "dse/serving") for path in (root / package).rglob("*.py")]
+    paths += [root / "dse" / name for name in ("metrics.py", "study/evaluation.py", "study/objectives.py")]
+    return sorted(path for path in paths if "frontends" not in path.relative_to(root).parts)
+
+
 @functools.cache
 def code_digest() -> str:
-    """A hash of the code that turns a workload and a design into numbers. It changes between releases too."""
-    root = Path(dse.__file__).parents[1]
-    digest = hashlib.sha256()
-    for package in ("simulator", "compiler", "dse/serving"):
-        for path in sorted((root / package).rglob("*.py")):
-            if "frontends" not in path.relative_to(root).parts:  # Their work is covered by the workloads' hashes.
-                digest.update(path.read_bytes().replace(b"\r\n", b"\n"))
-    return digest.hexdigest()[:12]
+    """It changes between releases too."""
+    sources = (path.read_bytes().replace(b"\r\n", b"\n") for path in source_files())
+    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
 
 
 def build() -> str:
@@ -51,7 +53,7 @@ def resolve(experiment: Experiment, workloads: Mapping[str, Sequence[Workload]])
     return dataclasses.replace(
         experiment,
         batch_size=batch_size_of(experiment) if experiment.sampler in DEFAULT_BATCH_SIZES else None,
-        resolved={"format": FORMAT_VERSION, "versions": versions, "workloads": digests},
+        resolved={"format": RESOLVED_FORMAT, "versions": versions, "workloads": digests},
     )
 
 

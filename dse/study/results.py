@@ -1,6 +1,7 @@
 """A study read back: its tables, its best designs, and why there are none."""
 
 import math
+import numbers
 import os
 from collections import Counter
 from collections.abc import Sequence
@@ -11,10 +12,11 @@ from typing import TYPE_CHECKING
 
 from compiler.workload import Workload
 from dse.experiment import Experiment
-from dse.study.evaluation import Outcome, State, Suite, Trial
+from dse.metrics import METRICS, MODEL_METRICS
+from dse.study.evaluation import PAIR_FIGURES, Outcome, State, Suite, Trial
 from dse.study.journal import Journal
 from dse.study.objectives import knee, pareto_front
-from simulator.errors import InputError
+from simulator.errors import InputError, nearest_choice
 from simulator.hardware import Hardware
 
 if TYPE_CHECKING:
@@ -26,7 +28,7 @@ WORKLOADS = "workloads"
 
 def load_study(folder: str | os.PathLike[str]) -> "Study":
     """The study in a folder that `dse run` wrote, as far as it has come."""
-    return Study.of(Journal(Path(folder)))
+    return Study.of(Journal(Path(folder).expanduser()))
 
 
 @dataclass(frozen=True, repr=False)
@@ -82,11 +84,13 @@ class Study:
         """The design of a trial, by default the best."""
         if trial is None and (trial := self.best) is None:
             raise InputError(f"{self.folder}: {self.why_infeasible}")
-        return self.experiment.hardware.replace(**dict(self.records[trial].point))
+        return self.experiment.hardware.replace(**dict(self._record(trial).point))
 
     def value(self, trial: int, metric: str) -> float:
         """A metric as `minimize` and `limits` name it; infinite where the trial has none."""
-        return self.records[trial].outcome.value(metric)
+        if metric not in self._metrics:
+            raise InputError(f"this study has no metric '{metric}'; {nearest_choice(metric, self._metrics)}")
+        return self._record(trial).outcome.value(metric)
 
     def objectives(self, trial: int) -> tuple[float, ...]:
         return tuple(self.value(trial, metric) for metric in self.experiment.minimize)
@@ -107,6 +111,13 @@ class Study:
         return min(complete, key=lambda trial: max(self._excesses(trial).values(), default=0), default=None)
 
     @cached_property
+    def unmet_limits(self) -> list[str]:
+        """Those that no design that ran the suite is within."""
+        complete = [trial.outcome for trial in self.records if trial.outcome.state == State.COMPLETE]
+        limits = self.experiment.limits
+        return [name for name in limits if all(outcome.value(name) > limits[name] for outcome in complete)]
+
+    @cached_property
     def why_infeasible(self) -> str | None:
         """Which limit binds and how near the closest design came; None if some design is feasible."""
         if self.ranking:
@@ -121,10 +132,10 @@ class Study:
             f"{metric} {self.value(self.closest, metric):.4g}, {excess:,.1%} over its limit of {limits[metric]:g}"
             for metric, excess in sorted(excesses.items(), key=lambda item: -item[1])
         )
-        unmet = [name for name in limits if all(trial.outcome.value(name) > limits[name] for trial in self.records)]
+        unmet = self.unmet_limits
         binding = f"the limit on {' or '.join(unmet)}" if unmet else "all the limits at once"
-        if not unmet and len(limits) == 1:
-            binding = f"the limit on {next(iter(limits))} and also ran the suite"
+        if len(limits) == 1 and any(trial.outcome.value(*limits) <= min(limits.values()) for trial in self.records):
+            binding += " and also ran the suite"
         return f"no design met {binding}; the closest, trial {self.closest}, has {misses}"
 
     @cached_property
@@ -146,6 +157,16 @@ class Study:
         from dse.study.samplers import to_optuna
 
         return to_optuna(self.experiment, self.records)
+
+    @cached_property
+    def _metrics(self) -> dict[str, None]:
+        own = (f"{model.name}.{name}" for model in self.experiment.models for name in (*MODEL_METRICS, *PAIR_FIGURES))
+        return dict.fromkeys([*METRICS, *own])
+
+    def _record(self, trial: int) -> Trial:
+        if not (isinstance(trial, numbers.Integral) and 0 <= trial < len(self.records)):
+            raise InputError(f"{self.folder} has no trial {trial!r}; it has {len(self.records):,}, numbered from 0")
+        return self.records[trial]
 
     def _excesses(self, trial: int) -> dict[str, float]:
         """The limits that a trial breaks, each with the share by which."""

@@ -3,13 +3,11 @@
 from typing import NamedTuple
 
 from dse.experiment import Experiment
-from dse.metrics import Source, metrics_from
+from dse.metrics import MODEL_METRICS
 from dse.names import safe_name
 from dse.study.evaluation import State, Trial
 from dse.study.results import Study
 from simulator.hardware import MAIN_KEYS
-
-MODEL_METRICS = metrics_from(Source.REPORT, Source.SERVING)
 
 
 class RunRecord(NamedTuple):
@@ -85,7 +83,7 @@ def table_view(experiment: Experiment, study_id: str) -> dict[str, object]:
 def metric_key(metric: str) -> str:
     """MLflow's key for a metric as `minimize` names it."""
     model, _, name = metric.rpartition(".")
-    return f"{safe_name(model)}.{name}" if model and name != "area_mm2" else name
+    return f"{safe_name(model)}.{name}" if model else name
 
 
 def flag(truth: bool) -> str:

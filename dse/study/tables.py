@@ -51,4 +51,4 @@ def pairs_table(experiment: Experiment, trials: Sequence[Trial]) -> pa.Table:
 
 
 def _tail_metrics(experiment: Experiment) -> tuple[str, ...]:
-    return metrics_from(Source.SERVING) if any(model.requests_per_s for model in experiment.models) else ()
+    return metrics_from(Source.SERVING) if experiment.has_rates else ()

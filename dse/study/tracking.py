@@ -3,12 +3,8 @@
 import contextlib
 import json
 import os
-import shutil
-import sqlite3
-import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +16,6 @@ from dse.study.results import Study
 from dse.study.run_records import RunRecord, flag, summary_curves, summary_tags, table_view, trial_record
 from dse.study.search import planned_trials
 from dse.study.tracking_place import OFFLINE_ENVIRONMENT, database_of
-from simulator.cache_folder import cache_folder, write_to_cache
 
 # A failed request is repeated from the journal, after a look at what arrived. MLflow's own retries could log twice.
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
@@ -29,7 +24,8 @@ for _name, _value in (OFFLINE_ENVIRONMENT | _IMPATIENT).items():
 
 import mlflow  # noqa: E402 (It reads the environment as it is imported.)
 from mlflow.entities import Metric, Param, RunTag, ViewType  # noqa: E402
-from mlflow.store.tracking.dbmodels import models as schema  # noqa: E402
+
+from dse.study.tracking_database import RunsInDatabase, create_database  # noqa: E402
 
 VIEW_TAG = "mlflow.sharedViewState."  # Where the UI keeps saved views.
 TRIALS_IN_A_TRANSACTION = 250
@@ -43,26 +39,32 @@ class Tracker:
         self._study_id, self._experiment, self._on_progress = study_id, experiment, on_progress
         database = database_of(uri)
         if database and not database.exists():
-            _create_database(database)
+            create_database(database)
         self._client = mlflow.MlflowClient(uri)
         self._home = self._find_or_create_experiment(database)
         if (view_tag := VIEW_TAG + study_id) not in self._home.tags:
             view = json.dumps(table_view(experiment, study_id))
             self._client.set_experiment_tag(self._home.experiment_id, view_tag, view)
-        self._engine: Any = _engine_of(uri) if database else None
-        self._unfinished: dict[int, str] = {}  # Trials whose runs a crash left running.
-        self._run_ids = self._logged_in_database() if database else self._logged_on_server()
+        is_direct = database and RunsInDatabase.knows_the_tables()
+        self._direct = RunsInDatabase(uri, study_id, self._home) if is_direct else None
+        logged = self._direct.logged() if self._direct else list(self._logged_by_client())
+        self._run_ids = {trial: run_id for trial, run_id, whole in logged if whole}
+        self._unfinished = {trial: run_id for trial, run_id, whole in logged if not whole}  # Left so by a crash.
 
     def log(self, trials: Sequence[Trial]) -> None:
         """Logs those that MLflow lacks."""
         missing = [trial for trial in trials if trial.number not in self._run_ids]
-        step = TRIALS_IN_A_TRANSACTION if self._engine else 1
+        step = TRIALS_IN_A_TRANSACTION if self._direct else 1
         for start in range(0, len(missing), step):
             records = {
                 trial.number: trial_record(self._experiment, self._study_id, trial)
                 for trial in missing[start : start + step]
             }
-            self._run_ids |= self._insert(records) if self._engine else self._send(records)
+            if self._direct:
+                begun = {number: records.pop(number) for number in records.keys() & self._unfinished.keys()}
+                self._run_ids |= self._send(begun) | self._direct.insert(records)
+            else:
+                self._run_ids |= self._send(records)
             self._on_progress()
 
     def conclude(self, study: Study) -> None:
@@ -115,12 +117,10 @@ class Tracker:
             if not (token := page.token):
                 return
 
-    def _logged_on_server(self) -> dict[int, str]:
-        logged: dict[int, str] = {}
+    def _logged_by_client(self) -> Iterator[tuple[int, str, bool]]:
         for run in self._runs("tags.trial != ''"):
             cut_short = run.info.status == "RUNNING" and run.info.lifecycle_stage == "active"
-            (self._unfinished if cut_short else logged)[int(run.data.tags["trial"])] = run.info.run_id
-        return logged
+            yield int(run.data.tags["trial"]), run.info.run_id, not cut_short
 
     def _send(self, records: dict[int, RunRecord]) -> dict[int, str]:
         run_ids = {}
@@ -139,46 +139,6 @@ class Tracker:
         self._client.log_batch(run_id, metrics[:METRICS_IN_A_REQUEST], *texts)
         for start in range(METRICS_IN_A_REQUEST, len(metrics), METRICS_IN_A_REQUEST):
             self._client.log_batch(run_id, metrics[start : start + METRICS_IN_A_REQUEST])
-
-    def _logged_in_database(self) -> dict[int, str]:
-        """Also those that were sent through a server on this database, and so have ids of its choosing."""
-        query = """
-            SELECT trial.value, runs.run_uuid, runs.status FROM runs
-            JOIN tags study ON study.run_uuid = runs.run_uuid AND study.key = 'study'
-            JOIN tags trial ON trial.run_uuid = runs.run_uuid AND trial.key = 'trial'
-            WHERE study.value = ? AND runs.experiment_id = ?"""
-        with self._engine.connect() as connection:
-            rows = connection.exec_driver_sql(query, (self._study_id, int(self._home.experiment_id))).all()
-        self._unfinished = {int(trial): run_id for trial, run_id, status in rows if status == "RUNNING"}
-        return {int(trial): run_id for trial, run_id, status in rows if status != "RUNNING"}
-
-    def _insert(self, records: dict[int, RunRecord]) -> dict[int, str]:
-        """Whole runs in one transaction, as the rows that MLflow's client would write at ten times the cost."""
-        run_ids = self._send({number: records.pop(number) for number in records.keys() & self._unfinished.keys()})
-        runs, params, tags, metrics = [], [], [], []
-        home, artifacts = int(self._home.experiment_id), self._home.artifact_location.rstrip("/")
-        for number, record in records.items():
-            # Rising ids keep the inserts near one another in the tables' indexes.
-            run_id = run_ids[number] = f"{self._study_id}{home:08x}{number:08x}"
-            runs.append(
-                {"run_uuid": run_id, "name": record.name, "status": record.status, "experiment_id": home}
-                | {"start_time": record.time_ms, "end_time": record.time_ms, "user_id": "unknown"}
-                | {"source_type": "UNKNOWN", "source_name": "", "entry_point_name": "", "source_version": ""}
-                | {"artifact_uri": f"{artifacts}/{run_id}/artifacts"}
-            )
-            params += [(run_id, *item) for item in record.params.items()]
-            tags += [(run_id, *item) for item in (record.tags | {"mlflow.runName": record.name}).items()]
-            metrics += [(run_id, key, value, record.time_ms) for key, value in record.metrics.items()]
-        if runs:
-            with self._engine.begin() as connection:
-                connection.execute(schema.SqlRun.__table__.insert(), runs)
-                # The many small rows go straight to SQLite: SQLAlchemy takes longer over each than the insert does.
-                for table, rows in (("params", params), ("tags", tags)):
-                    connection.exec_driver_sql(f"INSERT INTO {table} (run_uuid, key, value) VALUES (?, ?, ?)", rows)
-                for table in ("metrics", "latest_metrics"):
-                    columns = "run_uuid, key, value, timestamp, step, is_nan"
-                    connection.exec_driver_sql(f"INSERT INTO {table} ({columns}) VALUES (?, ?, ?, ?, 0, 0)", metrics)
-        return run_ids
 
 
 def runs_page(uri: str, study_id: str | None = None) -> str:
@@ -204,29 +164,3 @@ def _unless_deleted() -> Iterator[None]:
     except mlflow.MlflowException as error:
         if error.error_code != "INVALID_PARAMETER_VALUE":
             raise
-
-
-def _engine_of(uri: str) -> Any:
-    from mlflow.store.db.utils import create_sqlalchemy_engine
-
-    return create_sqlalchemy_engine(uri)
-
-
-def _create_database(path: Path) -> None:
-    """MLflow takes seconds to lay out a database, and a kill in that time ruins it. So a cached one is moved in."""
-    template = cache_folder() / f"mlflow-{mlflow.__version__}.db"
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".mlflow", dir=path.parent) as drafts:
-        draft = Path(drafts) / "draft.db"
-        if template.exists():
-            shutil.copyfile(template, draft)
-        else:
-            mlflow.MlflowClient(f"sqlite:///{draft}").search_experiments()
-            with contextlib.closing(sqlite3.connect(draft)) as connection, connection:
-                connection.execute("DELETE FROM experiments")  # MLflow adds its default again, for the folder in use.
-            write_to_cache(template, partial(shutil.copyfile, draft))
-        try:
-            os.link(draft, path)  # Unlike a rename, this never replaces what another study has just made.
-        except OSError:
-            if not path.exists():  # Some file systems have no links.
-                draft.rename(path)

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
-from dse.study.child import loading_for_good
+from compiler.collecting import loading_for_good
 from dse.study.dispatch import Done, overdue
 from dse.study.evaluation import Job, Pair, Served, Suite, failure
 from dse.study.outlines import adopt_outlines

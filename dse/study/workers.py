@@ -7,7 +7,7 @@ import sys
 import time
 import uuid
 import warnings
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import partial
 from typing import Any
 from urllib.parse import urlsplit
@@ -16,7 +16,7 @@ import numpy as np
 
 from dse.study import StudyError
 from dse.study.dispatch import Died, Dispatcher, Done
-from dse.study.evaluation import Evaluator, Suite
+from dse.study.evaluation import Evaluator, Job, Suite
 from dse.study.outlines import prepare_outlines
 from dse.study.private_cluster import QUIET, private_cluster
 from dse.study.provenance import build
@@ -66,8 +66,22 @@ def connected(address: str | None, workers: int | None, jobs_at_once: int = sys.
 
 def ray_evaluator(suite: Suite, workers: int | None = None, private: bool = False) -> Evaluator:
     """Evaluates points on the connected cluster, on at most `workers` of its cores."""
-    dispatcher = Dispatcher(_RayTasks(suite, None if private else workers), suite.experiment.pair_timeout_s)
-    return partial(suite.evaluate_points, run_jobs=dispatcher.map)
+    with _minding_the_link():
+        dispatcher = Dispatcher(_RayTasks(suite, None if private else workers), suite.experiment.pair_timeout_s)
+
+    def run_jobs(jobs: Iterable[Job]) -> Iterator[Any]:
+        with _minding_the_link():
+            yield from dispatcher.map(jobs)
+
+    return partial(suite.evaluate_points, run_jobs=run_jobs)
+
+
+@contextlib.contextmanager
+def _minding_the_link() -> Iterator[None]:
+    try:
+        yield
+    except ConnectionError as error:  # To the driver, any other OSError is the disk's.
+        raise StudyError(f"lost the connection to the Ray cluster: {error}") from None
 
 
 class _RayTasks:

@@ -8,7 +8,6 @@ from typing import Any
 
 import jinja2
 
-from dse.cli.units import quantity
 from dse.names import printable
 from dse.reporting import advice, wording
 from dse.reporting.cautions import Caution, design_cautions, study_cautions
@@ -22,6 +21,7 @@ from dse.study.evaluation import Evaluator, State
 from dse.study.folder import REPORT, write_file
 from dse.study.results import Study
 from dse.study.space import size_of
+from dse.units import quantity
 from dse.validation import known_error
 from simulator.area import area_by_unit_mm2
 from simulator.errors import InputError

@@ -6,13 +6,13 @@ from typing import Any
 
 import numpy as np
 
-from dse.cli.units import quantity
 from dse.reporting.causes import time_by_cause
 from dse.reporting.page import figures
 from dse.reporting.page.figures import LABELS, Figure, Scale, axis, figure, hover, rounded, rows_axis
 from dse.reporting.steps import Step
 from dse.reporting.subject import AREA, Subject
 from dse.reporting.wording import gain_text, metric_name, percent, setting, signed_percent
+from dse.units import quantity
 from simulator.report import BOUNDS, Report
 
 _ROW_PX, _FRAME_PX = 26, 96

@@ -5,10 +5,10 @@ import math
 from collections.abc import Iterable, Sequence
 from typing import Any, NamedTuple, TypeVar
 
-from dse.cli.units import scaled_unit
 from dse.experiment import Experiment
 from dse.names import printable
 from dse.reporting.wording import metric_name
+from dse.units import scaled_unit
 
 Figure = dict[str, Any]
 Item = TypeVar("Item")

@@ -4,7 +4,6 @@ import math
 from collections.abc import Sequence
 from typing import Any
 
-from dse.cli.units import quantity
 from dse.metrics import kind_of
 from dse.reporting.effects import Effect
 from dse.reporting.page import figures
@@ -15,6 +14,7 @@ from dse.reporting.wording import limit_amount, listed, metric_name, setting
 from dse.study.evaluation import Outcome
 from dse.study.objectives import pareto_front
 from dse.study.results import Study
+from dse.units import quantity
 
 MOST_DESIGNS = 10_000
 MOST_BACKGROUND_POINTS = 1_500

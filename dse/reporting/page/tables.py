@@ -6,7 +6,6 @@ from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
-from dse.cli.units import count, quantity
 from dse.metrics import Source, kind_of, metrics_from
 from dse.reporting.page.figures import LABELS
 from dse.reporting.specialists import Specialist
@@ -15,6 +14,7 @@ from dse.reporting.subject import AREA, Subject, broken_limits, merits
 from dse.reporting.wording import gain_text, listed, metric_name, percent, setting, signed_percent
 from dse.study.evaluation import COMBINED_METRICS, State, Trial
 from dse.study.results import Study
+from dse.units import count, quantity
 from simulator.report import Report
 
 LONGEST_LAYERS = 6
@@ -88,7 +88,7 @@ def specialists_table(study: Study, own_bests: Sequence[Specialist]) -> Table:
 
 
 def models_table(subject: Subject) -> Table:
-    served = any(model.requests_per_s for model in subject.experiment.models)
+    served = subject.experiment.has_rates
     metrics = dict.fromkeys(["latency_s", *(metrics_from(Source.SERVING) if served else []), *COMBINED_METRICS])
     rows = [
         [

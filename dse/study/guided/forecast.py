@@ -6,7 +6,7 @@ from typing import NamedTuple
 import numpy as np
 
 from dse.experiment import Experiment
-from dse.metrics import kind_of
+from dse.metrics import bare, kind_of
 from dse.study.guided.designs import Designs
 from dse.study.guided.history import History
 from dse.study.guided.priors import LOAD, PriorModel
@@ -39,7 +39,7 @@ class Forecast:
             queueing = _queueing(load.mean, self._priors[LOAD], self.most_load)
             lighter = _queueing(load.mean - load.deviation, self._priors[LOAD], self.most_load)
             mean, deviation = mean + queueing, np.hypot(deviation, queueing - lighter)
-        if metric.endswith(("latency_s", LOAD)):
+        if bare(metric) in ("latency_s", "p99_latency_s", LOAD):
             return Estimate(np.maximum(mean, prior), deviation, prior)
         return Estimate(mean, deviation, np.full(len(prior), -1e3))
 
@@ -58,7 +58,7 @@ class Forecast:
 
 def metrics_of(experiment: Experiment) -> list[str]:
     """Those that the sampler follows."""
-    served = [LOAD] if any(model.requests_per_s for model in experiment.models) else []
+    served = [LOAD] if experiment.has_rates else []
     return list(dict.fromkeys(["area_mm2", *served, *experiment.minimize, *experiment.limits]))
 
 
@@ -94,7 +94,7 @@ def forecast(
 
 
 def _is_tail(metric: str) -> bool:
-    return metric.endswith("p99_latency_s")
+    return bare(metric) == "p99_latency_s"
 
 
 def _is_unguessed(metric: str) -> bool:

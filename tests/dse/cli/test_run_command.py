@@ -14,8 +14,8 @@ import pytest
 
 from dse.cli import main
 from dse.cli.run_summary import print_summary
-from dse.cli.units import quantity
 from dse.experiment_file import load_experiment
+from dse.units import quantity
 from tests.dse.study.studies import (
     assert_mlflow_holds,
     journal_lines,

@@ -5,7 +5,7 @@ import sys
 import pytest
 
 from dse.cli import main
-from dse.cli.units import count, quantity
+from dse.units import count, quantity
 
 HEAVY = ("torch", "ray", "mlflow", "optuna")
 

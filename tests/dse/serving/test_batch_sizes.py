@@ -1,7 +1,7 @@
 import pytest
 
 from dse.experiment import ModelEntry
-from dse.serving.study import load_batch_workloads
+from dse.serving.batch_sizes import load_batches
 from simulator.errors import InputError
 
 FACTORIES = """
@@ -23,12 +23,12 @@ def factories(tmp_path):
 
 @pytest.mark.parametrize(("spec", "rows"), [(None, 2), ("5x8", 5)])
 def test_a_batch_multiplies_the_first_axis(factories, spec, rows):
-    workloads = load_batch_workloads(ModelEntry("m", f"{factories}:linear", spec), 3)
+    workloads = load_batches(ModelEntry("m", f"{factories}:linear", spec), 3)
     assert [workload.macs for workload in workloads] == [size * rows * 8 * 4 for size in (1, 2, 3)]
 
 
 def test_a_model_that_cannot_be_batched_is_refused_by_name(factories):
     entry = ModelEntry("rigid", f"{factories}:one_row")
-    assert len(load_batch_workloads(entry, 1)) == 1
+    assert len(load_batches(entry, 1)) == 1
     with pytest.raises(InputError, match="max_batch is 2, but rigid cannot be batched"):
-        load_batch_workloads(entry, 2)
+        load_batches(entry, 2)

@@ -1,5 +1,4 @@
 import math
-import pickle
 from decimal import Decimal, localcontext
 
 import pytest
@@ -52,7 +51,7 @@ def test_other_rules_near_saturation_agree_with_a_long_run(rules):
 def test_a_design_that_cannot_keep_up_is_infeasible_however_short_the_run(rate):
     with pytest.raises(InfeasibleError, match=r"cannot keep up: .*a 50/s × 10 ms") as raised:
         tail({"a": model([10]), "b": model([10])}, {"a": 50, "b": rate}, requests=10)
-    assert pickle.loads(pickle.dumps(raised.value)).load == pytest.approx(0.5 + rate / 100)
+    assert f"need {0.5 + rate / 100:.0%} of" in str(raised.value)
 
 
 def test_batching_can_keep_up_where_single_requests_cannot():

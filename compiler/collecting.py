@@ -1,0 +1,31 @@
+"""Keeping Python's garbage collector from walking, again and again, many objects that hold no cycles."""
+
+import contextlib
+import gc
+from collections.abc import Iterator
+
+OBJECTS_BETWEEN_COLLECTIONS = 100_000  # Python's own number is 700.
+
+
+@contextlib.contextmanager
+def without_collecting() -> Iterator[None]:
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
+
+
+@contextlib.contextmanager
+def loading_for_good() -> Iterator[None]:
+    """Later collections pass over all that exists at its end, so it is only for processes of our own."""
+    with without_collecting():
+        yield
+        gc.freeze()
+
+
+def collect_seldom() -> None:
+    """For a process of our own that keeps every trial."""
+    gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
