@@ -35,7 +35,11 @@ def metrics_from(*sources: Source) -> tuple[str, ...]:
     return tuple(name for name, metric in METRICS.items() if metric.source in sources)
 
 
-MODEL_METRICS = metrics_from(Source.REPORT, Source.SERVING)  # Those that each model has of its own.
+def model_metrics() -> tuple[str, ...]:
+    """Those that each model has of its own."""
+    return metrics_from(Source.REPORT, Source.SERVING)
+
+
 # `Suite` works these out by name, so another would be accepted and never known.
 assert metrics_from(Source.CHIP, Source.SERVING) == ("area_mm2", "p99_latency_s"), "compute it in Suite._outcome first"
 

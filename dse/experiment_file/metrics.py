@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from dse.experiment import ModelEntry
 from dse.experiment_file.fields import Field, Schema, object_schema, one_or_list, quantity_field
-from dse.metrics import METRICS, MODEL_METRICS
+from dse.metrics import METRICS, model_metrics
 from simulator.errors import nearest_choice
 from simulator.files.nodes import Node, plain_key
 from simulator.files.quantities import unit_of
@@ -19,7 +19,7 @@ def _bound_field(metric: str) -> Field:
 
 _BOUNDS = {metric: _bound_field(metric) for metric in METRICS}
 _METRIC_SCHEMA: Schema = {
-    "anyOf": [{"enum": list(METRICS)}, {"type": "string", "pattern": rf".\.({'|'.join(MODEL_METRICS)})$"}]
+    "anyOf": [{"enum": list(METRICS)}, {"type": "string", "pattern": rf".\.({'|'.join(model_metrics())})$"}]
 }
 MINIMIZE_SCHEMA: Schema = {
     "description": "One metric, or several for a Pareto front.",
@@ -27,12 +27,12 @@ MINIMIZE_SCHEMA: Schema = {
 }
 MODEL_LIMITS_SCHEMA: Schema = {
     "description": "Upper bounds for this model alone.",
-    **object_schema({metric: _BOUNDS[metric].schema for metric in MODEL_METRICS}),
+    **object_schema({metric: _BOUNDS[metric].schema for metric in model_metrics()}),
 }
 LIMITS_SCHEMA: Schema = {
     "description": "Upper bounds for the suite, or for one model as <name>.<metric>.",
     **object_schema({metric: _BOUNDS[metric].schema for metric in METRICS}),
-    "patternProperties": {rf".\.{metric}$": _BOUNDS[metric].schema for metric in MODEL_METRICS},
+    "patternProperties": {rf".\.{metric}$": _BOUNDS[metric].schema for metric in model_metrics()},
 }
 
 
@@ -57,7 +57,7 @@ def read_limits(blocks: Sequence[tuple[str, Node]], models: Sequence[ModelEntry]
 
 def _metric(typed: str, node: Node, models: Sequence[ModelEntry]) -> str:
     owner, dot, word = typed.rpartition(".")
-    metric, known = plain_key(word), MODEL_METRICS if dot else tuple(METRICS)
+    metric, known = plain_key(word), model_metrics() if dot else tuple(METRICS)
     if dot and metric == "area_mm2":
         raise node.error("area is the chip's and not a model's; give area_mm2 for the whole experiment")
     if metric not in known:

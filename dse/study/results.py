@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING
 
 from compiler.workload import Workload
 from dse.experiment import Experiment
-from dse.metrics import METRICS, MODEL_METRICS
+from dse.metrics import METRICS, model_metrics
 from dse.study.evaluation import PAIR_FIGURES, Outcome, State, Suite, Trial
 from dse.study.journal import Journal
 from dse.study.objectives import knee, pareto_front
@@ -160,7 +160,7 @@ class Study:
 
     @cached_property
     def _metrics(self) -> dict[str, None]:
-        own = (f"{model.name}.{name}" for model in self.experiment.models for name in (*MODEL_METRICS, *PAIR_FIGURES))
+        own = (f"{model.name}.{name}" for model in self.experiment.models for name in (*model_metrics(), *PAIR_FIGURES))
         return dict.fromkeys([*METRICS, *own])
 
     def _record(self, trial: int) -> Trial:

@@ -3,7 +3,7 @@
 from typing import NamedTuple
 
 from dse.experiment import Experiment
-from dse.metrics import MODEL_METRICS
+from dse.metrics import model_metrics
 from dse.names import safe_name
 from dse.study.evaluation import State, Trial
 from dse.study.results import Study
@@ -24,7 +24,7 @@ def trial_record(experiment: Experiment, study_id: str, trial: Trial) -> RunReco
     hardware = experiment.hardware.replace(**dict(trial.point))
     metrics = dict(outcome.metrics)
     for model, pair in outcome.pairs.items():
-        known = ((name, pair.figures.get(name)) for name in MODEL_METRICS)
+        known = ((name, pair.figures.get(name)) for name in model_metrics())
         metrics.update({f"{safe_name(model)}.{name}": value for name, value in known if value is not None})
     feasible = outcome.meets(experiment.limits)
     # Sorted by latency, the table begins with designs that are too large, and its tag columns may be out of sight.

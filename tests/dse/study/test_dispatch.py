@@ -2,6 +2,7 @@
 
 import itertools
 import random
+from types import SimpleNamespace
 
 from hypothesis import given
 from hypothesis import strategies as st
@@ -64,3 +65,21 @@ def test_the_others_work_on_past_a_slow_task_but_not_without_bound():
     assert next(Dispatcher(tasks, 300).map(itertools.count(1))) == -1
     assert 100 < len(tasks.sent) < 2 * MOST_CHUNKS_AHEAD + 16
     assert max(map(len, tasks.sent)) == MOST_CHUNK_JOBS
+
+
+def test_a_long_wait_before_a_death_is_not_a_time_out(monkeypatch):
+    now = [0.0]
+    monkeypatch.setattr("dse.study.dispatch.time", SimpleNamespace(monotonic=lambda: now[0]))
+
+    def reason(tries_s):
+        tasks, waits = ScriptedTasks(1, poison=7), iter(tries_s)
+
+        def after_a_wait(handles):
+            now[0] += next(waits)
+            return handles[0]
+
+        tasks.choose = after_a_wait
+        return next(Dispatcher(tasks, 300).map([7])).reason
+
+    assert reason([1, 900, 1, 900]) == "its worker died 4 times: killed"
+    assert reason([302] * 4).startswith("timed out")

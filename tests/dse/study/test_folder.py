@@ -132,3 +132,45 @@ def test_a_copied_folder_resumes(tmp_path):
     experiment = small_experiment(tmp_path)
     shutil.copytree(study_in_process(tmp_path / "out", experiment).folder, tmp_path / "copy")
     assert len(study_in_process(tmp_path / "copy", dataclasses.replace(experiment, trials=25)).records) == 25
+
+
+def test_damage_inside_a_journal_is_said_and_kept_and_its_trials_run_again(tmp_path):
+    experiment = small_experiment(tmp_path)
+    whole = study_in_process(tmp_path / "out", experiment)
+    journal = whole.folder / "journal.jsonl"
+    journal.write_bytes(damaged := journal.read_bytes().replace(b'{"trial":3,', b'{"trial":3;'))
+    with pytest.warns(dse.ModelingWarning, match="damaged after 3 trials"):
+        assert study_in_process(whole.folder, experiment).records == whole.records
+    assert (whole.folder / "journal.damaged.jsonl").read_bytes() == damaged
+
+
+def test_a_hardware_key_of_a_later_version_is_not_taken_for_damage(tmp_path):
+    journal = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=2)).folder / "journal.jsonl"
+    journal.write_bytes(journal.read_bytes().replace(b'"cores":1,', b'"cores":1,"chiplets":2,'))
+    with pytest.raises(dse.InputError, match="newer npu-dse"):
+        dse.load_study(journal.parent)
+
+
+def test_running_again_mends_a_saved_workload_and_clears_drafts(tmp_path):
+    experiment = small_experiment(tmp_path, names=("square",), trials=2)
+    folder = study_in_process(tmp_path / "out", experiment).folder
+    next((folder / "workloads").iterdir()).write_bytes(b"torn")
+    (draft := folder / ".trials.parquet.123.draft").touch()
+    assert study_in_process(folder, experiment).workloads == {"square": product(256, 256, 256)}
+    assert not draft.exists()
+
+
+@pytest.mark.parametrize(
+    ("block", "said"),
+    [
+        ("{versions: 3}", "delete this block"),
+        ("{versions: null}", "delete this block"),
+        ("{workloads: [a]}", "delete this block"),
+        ("{workloads: {a: 1}}", "delete this block"),
+        ("{format: 99}\nkey_of_the_future: 1", "reads format 1; upgrade"),
+    ],
+)
+def test_a_wrong_resolved_block_is_refused(tmp_path, block, said):
+    (file := tmp_path / "study.yaml").write_text(f"models: [resnet18]\nspace: edge\nresolved: {block}\n")
+    with pytest.raises(dse.InputError, match=said):
+        load_experiment(file)

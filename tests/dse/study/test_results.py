@@ -144,3 +144,16 @@ def test_any_name_makes_one_folder_of_its_own():
     assert len(set(safe)) == len(names)
     assert all(name[0].isalnum() and not set(name) & set("/<>=[] ") and len(name.encode()) < 255 for name in safe)
     assert safe_name("edge-vision_2.1") == "edge-vision_2.1"
+
+
+def test_a_metric_or_a_trial_that_does_not_exist_is_refused(tmp_path, monkeypatch):
+    grid_study(tmp_path, trials=3)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    study = dse.load_study("~/out")
+    assert study.value(0, "thin.macs") == 4 * 1024 * 512
+    for metric, meant in (("latency", "latency_s"), ("thin.latency", "thin.latency_s"), ("thim.macs", "thin.macs")):
+        with pytest.raises(dse.InputError, match=f"did you mean '{meant}'"):
+            study.value(0, metric)
+    for trial in (-1, 3, "best"):
+        with pytest.raises(dse.InputError, match="has no trial"):
+            study.hardware(trial)

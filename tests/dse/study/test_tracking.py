@@ -53,10 +53,10 @@ def uri(tmp_path):
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    from dse.study.tracking import _create_database
+    from dse.study.tracking import create_database
 
     folder = tmp_path_factory.mktemp("server")
-    _create_database(folder / "mlflow.db")
+    create_database(folder / "mlflow.db")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
@@ -139,7 +139,7 @@ def test_a_deleted_run_stays_deleted_and_a_deleted_experiment_gives_up_its_name(
 
 
 def test_the_follower_catches_up_when_a_broken_database_comes_back(tmp_path, monkeypatch):
-    from dse.study.tracking import _create_database
+    from dse.study.tracking import create_database
 
     study = study_in_process(tmp_path / "out", small_experiment(tmp_path))
     (tmp_path / "store").write_text("a file, where the database's folder should be")
@@ -150,7 +150,7 @@ def test_the_follower_catches_up_when_a_broken_database_comes_back(tmp_path, mon
         with pytest.warns(UserWarning, match="the study goes on"):
             following.warn_of_trouble()
         (tmp_path / "store").unlink()
-        _create_database(tmp_path / "store" / "mlflow.db")
+        create_database(tmp_path / "store" / "mlflow.db")
         assert following.conclude() is None
     assert_mlflow_holds(uri, "small", trial_rows(study.folder))
 
@@ -164,5 +164,15 @@ def test_a_locked_database_is_given_up_on_and_caught_up_with_later(tmp_path, uri
         holder.execute("BEGIN EXCLUSIVE")
         with pytest.raises(StudyError, match="is behind"):
             follower.catch_up(study.folder)
+    log(uri, study)
+    assert_mlflow_holds(uri, "small", trial_rows(study.folder))
+
+
+def test_tables_of_another_shape_are_written_through_the_client(tmp_path, uri, monkeypatch):
+    from dse.study import tracking_database
+
+    assert tracking_database.RunsInDatabase.knows_the_tables()
+    monkeypatch.setitem(tracking_database._COLUMNS, "metrics", ("run_uuid", "renamed_since"))
+    study = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=3))
     log(uri, study)
     assert_mlflow_holds(uri, "small", trial_rows(study.folder))

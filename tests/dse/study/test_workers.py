@@ -10,8 +10,9 @@ import psutil
 import pytest
 
 import dse
+from dse.reporting.page import write_page
 from dse.study import StudyError, private_cluster, workers
-from dse.study.evaluation import Suite
+from dse.study.evaluation import Outcome, State, Suite
 from dse.study.search import search
 from tests.dse.study.studies import assert_mlflow_holds, small_experiment, study_in_process, suite_of, trial_rows
 
@@ -65,6 +66,28 @@ def test_nothing_listens_beyond_loopback_and_no_process_that_reports_usage_runs(
     sockets = [socket for process in family for socket in process.net_connections()]
     assert {socket.laddr.ip.removeprefix("::ffff:") for socket in sockets} == {"127.0.0.1"}
     assert not [process for process in family if "dashboard.py" in process.cmdline()[1]]
+
+
+def test_the_cluster_started_without_agents():
+    import ray
+
+    if not ray.__version__.startswith(private_cluster.RUNS_WITHOUT_AGENTS):
+        pytest.skip("this Ray gets its agents")
+    assert [node["RuntimeEnvAgentPort"] for node in ray.nodes()] == [private_cluster.PORT_NOT_IN_USE]
+
+
+def test_the_report_is_the_same_from_workers_from_this_process_and_after_workers_fail(tmp_path):
+    study = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=5))
+    here = write_page(study).read_bytes()
+
+    def lost(points):
+        raise StudyError("the Ray cluster failed")
+
+    def overdue(points):
+        return (Outcome(State.FAILED, "timed out", {"area_mm2": 1.0}, {}) for _ in points)
+
+    for evaluate in (workers.ray_evaluator(study.suite), lost, overdue):
+        assert write_page(study, evaluate).read_bytes() == here
 
 
 def test_a_worker_that_dies_costs_only_a_retry(tmp_path):
