@@ -6,6 +6,7 @@ Run it as `python -m benchmarks.study_speed`, on an idle machine.
 import argparse
 import dataclasses
 import multiprocessing
+import statistics
 import tempfile
 import time
 from itertools import islice
@@ -35,31 +36,40 @@ def pure_seconds(experiment: Experiment, share: int = 0, shares: int = 1) -> flo
     return time.perf_counter() - started
 
 
+def pure_in_processes(experiment: Experiment, count: int) -> float:
+    """The mean of their times. They are new ones, so that this process stays small."""
+    with multiprocessing.get_context("spawn").Pool(count) as pool:
+        shares = [(experiment, share, count) for share in range(count)]
+        return statistics.mean(pool.starmap(pure_seconds, shares, chunksize=1))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--trials", type=int, default=1000)
     parser.add_argument("--experiment", default="suite24")
+    parser.add_argument("--rounds", type=int, default=3)
     arguments = parser.parse_args()
     experiment = dataclasses.replace(load_experiment(arguments.experiment), sampler="random", trials=arguments.trials)
 
-    # In processes of their own, so that this one stays small. The first also fills the caches.
-    with multiprocessing.get_context("spawn").Pool(1) as pool:
-        alone_s = pool.apply(pure_seconds, (experiment,))
-    with multiprocessing.get_context("spawn").Pool(2) as pool:
-        together_s = sum(pool.starmap(pure_seconds, [(experiment, 0, 2), (experiment, 1, 2)], chunksize=1))
+    print(f"{experiment.trials:,} random trials of {len(experiment.models)} models, in seconds")
+    print(
+        "pure, 1 core | pure, 2 cores | dse run, 2 workers | 1 worker | driver's CPU | MLflow's | overhead | speed-up"
+    )
+    overheads, speed_ups = [], []
     with tempfile.TemporaryDirectory() as work:
-        timed_run(Path(work, "warm"), dataclasses.replace(experiment, trials=1), workers=2)
-        two, one = (timed_run(Path(work, str(workers)), experiment, workers) for workers in (2, 1))
-
-    pairs = experiment.trials * len(experiment.models)
-    print(f"{experiment.trials:,} random trials of {len(experiment.models)} models")
-    print(f"pure compile and simulate, one core    {alone_s:7.1f} s  ({1e3 * alone_s / pairs:.2f} ms a pair)")
-    print(f"the same, split over two processes     {together_s / 2:7.1f} s  (what two cores give here, with no Ray)")
-    print(f"dse run, one worker                    {one.wall_s:7.1f} s")
-    print(f"dse run, two workers                   {two.wall_s:7.1f} s")
-    print(f"  over half the pure time on one core  {two.wall_s / (alone_s / 2):7.2f}    (target: at most 1.3)")
-    print(f"  speed-up over one worker             {one.wall_s / two.wall_s:7.2f}    (target: at least 1.7)")
-    print(f"  CPU of the driver, and of MLflow     {two.driver_cpu_s:7.1f} s, {two.mlflow_cpu_s:.1f} s")
+        timed_run(Path(work, "warm"), dataclasses.replace(experiment, trials=1), workers=2)  # Fills the caches.
+        for number in range(arguments.rounds):  # A machine's speed drifts, so each ratio is of neighbours in time.
+            together_s, alone_s = pure_in_processes(experiment, 2), pure_in_processes(experiment, 1)
+            two, one = (timed_run(Path(work, f"{number}-{workers}"), experiment, workers) for workers in (2, 1))
+            overheads.append(two.wall_s / (alone_s / 2))
+            speed_ups.append(one.wall_s / two.wall_s)
+            print(
+                f"{alone_s:12.1f} | {together_s:13.1f} | {two.wall_s:18.1f} | {one.wall_s:8.1f} | "
+                f"{two.driver_cpu_s:12.1f} | {two.mlflow_cpu_s:8.1f} | {overheads[-1]:8.2f} | {speed_ups[-1]:8.2f}",
+                flush=True,
+            )
+    print(f"two workers over half the pure time on one core: median {statistics.median(overheads):.2f} (target 1.3)")
+    print(f"two workers against one: median {statistics.median(speed_ups):.2f} times as fast (target 1.7)")
 
 
 if __name__ == "__main__":

@@ -3,9 +3,10 @@
 import numpy as np
 
 from compiler.kernel import ATTENTION, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, HOST_TRIP, MATRIX, SUM_BYTES, WIDTH
+from simulator.dataflow import K, M, N
 from simulator.jit import Record, inlined
 from simulator.report import BOUNDS
-from simulator.systolic_array import OUTPUT_STATIONARY, lay_out
+from simulator.systolic_array import sharing
 
 ARRAY_BOUND, VECTOR_BOUND, DRAM_BOUND, LATENCY_BOUND, HOST_BOUND = (
     BOUNDS.index(name) for name in ("array", "vector", "dram", "latency", "host")
@@ -13,14 +14,14 @@ ARRAY_BOUND, VECTOR_BOUND, DRAM_BOUND, LATENCY_BOUND, HOST_BOUND = (
 
 
 @inlined
-def cause_of(kernel: Record, outcome: Record, cycles: float) -> int:
+def cause_of(kernel: Record, outcome: Record, cycles: float, start_cycles: int) -> int:
     """`outcome` is of the layer's own work; `cycles` also waits for what it prefetches for the next."""
     if kernel.kind == HOST_TRIP:
         return HOST_BOUND
     if cycles > outcome.cycles:
-        return DRAM_BOUND
+        return DRAM_BOUND if cycles >= start_cycles else LATENCY_BOUND
     busiest = max(outcome.array_cycles, outcome.vector_cycles, outcome.dram_cycles)
-    if outcome.array_cycles + outcome.vector_cycles + outcome.dram_cycles < outcome.cycles / 2:
+    if outcome.array_cycles + outcome.vector_cycles + outcome.dram_cycles < (outcome.cycles + start_cycles) / 2:
         return LATENCY_BOUND
     if busiest == outcome.array_cycles:
         return ARRAY_BOUND
@@ -45,12 +46,9 @@ def count_activity(machine: Record, kernel: Record, mapping: Record, facts: Reco
         row.vector_ops += elements * size[DEPTH] * taps if kernel.kind == MATRIX else 0.0
     elif kernel.kind != HOST_TRIP:
         row.array_macs = facts.macs
-        along_rows, along_cols, stream = lay_out(
-            machine, tile[BATCH] * tile[HEIGHT] * tile[WIDTH], tile[DEPTH] * taps, tile[CHANNEL]
-        )
-        # A value that enters at one edge is shared by the cells that it passes; a stationary one by the stream.
-        across, down, held = 1 / min(along_cols, machine.cols), 1 / min(along_rows, machine.rows), 1 / stream
-        operands, sums = (across + down, held) if machine.dataflow == OUTPUT_STATIONARY else (across + held, down)
+        positions = tile[BATCH] * tile[HEIGHT] * tile[WIDTH]
+        operands = 1 / sharing(machine, M, positions) + 1 / sharing(machine, N, tile[CHANNEL])
+        sums = 1 / sharing(machine, K, tile[DEPTH] * taps)
         row.sram_traffic_bytes += facts.macs * (operands * kernel.value_bytes + sums * 2 * SUM_BYTES)
 
 

@@ -23,7 +23,7 @@ from compiler.kernel import (
     tile_bytes,
     transfer_cycles,
 )
-from compiler.mapping import normalize_cycles, softmax_cycles
+from compiler.step_costs import normalize_cycles, softmax_cycles
 from simulator.jit import inlined, internal
 from simulator.program import MATMUL, NONE, VECTOR, set_addresses, set_dependencies
 from simulator.systolic_array import array_cycles, product_latency_cycles
@@ -31,16 +31,16 @@ from simulator.systolic_array import array_cycles, product_latency_cycles
 
 @internal
 def lower_attention(writer: Writer, rows: int, rows_a_tile: int) -> int:
-    cores, depth = writer.machine.cores, writer.machine.buffer_depth
-    weigh_lag, store_lag = (depth - 1) * cores, depth * rows_a_tile
+    cores, buffers = writer.machine.cores, writer.machine.buffer_depth
+    weigh_lag, store_lag = (buffers - 1) * cores, buffers * rows_a_tile
     count = 0
     for row in range(rows + weigh_lag + store_lag):
-        if depth == 1 and 0 < row <= rows:
+        if buffers == 1 and 0 < row <= rows:
             count = _store(writer, count, row - 1, rows_a_tile)
         if row < rows:
             count = _score(writer, count, row)
         late = row - weigh_lag
-        if depth > 1 and late >= store_lag:
+        if buffers > 1 and late >= store_lag:
             count = _store(writer, count, late - store_lag, rows_a_tile)
         if 0 <= late < rows:
             count = _weigh(writer, count, late, writer.tiles[late - store_lag].stored if late >= store_lag else NONE)

@@ -85,13 +85,13 @@ def _schedule(workload: Workload, hardware: Hardware, work: Workspace) -> Compil
     most_solutions = len(problem.kernels) + 2 * problem.kernel_of.size
     memo = Memo(
         _solutions(most_solutions.bit_length()),
-        np.empty(len(problem.kernels) + 1, np.int64),
+        np.empty(1, np.int64),
+        np.empty(len(problem.kernels), np.int64),
         np.empty(len(problem.kernel_of)),
         np.empty((layers, 2), CHOICE),
     )
     choices, mappings, rows = np.empty(layers, CHOICE), np.empty(layers, MAPPING), np.zeros(layers, LAYER)
     plan, cycles = schedule_layers(machine_of(hardware), problem, memo, work, choices, mappings, rows)
-    rows["cycles"][:1] += round(hardware.start_ns * hardware.clock_mhz / 1000)
     if cycles > MOST_CYCLES:
         raise InfeasibleError(
             f"the model would take {cycles:.3g} cycles and the limit is {MOST_CYCLES:.3g}; use faster hardware"

@@ -6,11 +6,13 @@ The lists depend on the layer and the array alone, so more SRAM, bandwidth or la
 import numpy as np
 
 from compiler.kernel import ATTENTION, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, MATRIX, STREAM, WIDTH, input_extent
-from compiler.mapping import compute_cycles
+from compiler.step_costs import compute_cycles
+from simulator.dataflow import K, M, N
 from simulator.jit import Record, inlined, internal
 from simulator.machine import ceil_div
-from simulator.systolic_array import block_sizes
+from simulator.systolic_array import block_size
 
+POSITION_CUTS, CHANNEL_CUTS, DEPTH_CUTS = FAMILIES = range(3)
 MOST_CUTS = 1024
 GROUP_BLOCK = 16  # Channels of a depthwise layer or a pooling, so that their runs in DRAM are of round sizes.
 STREAM_BLOCK = 64
@@ -40,7 +42,7 @@ CUT = np.dtype(
 def cut_positions(machine: Record, kernel: Record, on_vector: bool, split: int, most: int, cuts: np.ndarray) -> int:
     """Parts of a row, rows, then whole images, of at most `most` positions. Gives their number."""
     batch, height, width = kernel.size[BATCH], kernel.size[HEIGHT], kernel.size[WIDTH]
-    block = 1 if on_vector else block_sizes(machine)[0]
+    block = 1 if on_vector else block_size(machine, M)
     if kernel.kind == STREAM:
         block = kernel.row_elements if kernel.row_elements > 1 else STREAM_BLOCK
     count, target = 0, 1
@@ -73,7 +75,7 @@ def cut_positions(machine: Record, kernel: Record, on_vector: bool, split: int, 
 def cut_channels(machine: Record, kernel: Record, on_vector: bool, split: int, most: int, cuts: np.ndarray) -> int:
     """Parts of a group, then whole groups."""
     groups, channels = kernel.size[GROUP], kernel.size[CHANNEL]
-    block = block_sizes(machine)[2]
+    block = block_size(machine, N)
     count, target = 0, 1
     while kernel.kind == MATRIX and target < channels:
         count = _offer(cuts, count, most, 1, 1, _balanced(channels, target, block, split if groups == 1 else 1))
@@ -92,7 +94,9 @@ def cut_channels(machine: Record, kernel: Record, on_vector: bool, split: int, m
 def cut_depth(machine: Record, kernel: Record, on_vector: bool, cuts: np.ndarray) -> int:
     groups, channels, depth = kernel.size[GROUP], kernel.size[CHANNEL], kernel.size[DEPTH]
     positions = kernel.size[BATCH] * kernel.size[HEIGHT] * kernel.size[WIDTH]
-    block = max(machine.rows, machine.cols) if kernel.kind == ATTENTION else machine.rows
+    block = machine.rows if machine.holds_sums else block_size(machine, K)  # A shorter stream waits for the shifting.
+    if kernel.kind == ATTENTION:  # The keys are the n of one product and the k of the other.
+        block = max(machine.rows, machine.cols)
     count, target = 0, 1
     while target < depth and not on_vector:
         count = _offer(cuts, count, depth, 1, 1, _balanced(depth, target, block, 1))

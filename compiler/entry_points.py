@@ -44,8 +44,9 @@ def schedule_layers(
             row.carried_bytes += problem.facts[layer + 1].prefetch_bytes
             row.dram_cycles += prefetch_cycles(machine, problem.facts[layer + 1])
             cycles = cycles_with_background(machine, cycles, row.dram_cycles)
-        row.cycles = max(1, whole_cycles(cycles))
-        row.bound = cause_of(kernel, outcome, cycles)
+        start_cycles = machine.start_cycles if layer == 0 else 0
+        row.cycles = max(1, whole_cycles(cycles)) + start_cycles
+        row.bound = cause_of(kernel, outcome, cycles, start_cycles)
         row.sram_bytes = (
             reserved_bytes(problem, plan, layer, prefetched, next_prefetched) + solution.mapping.footprint_bytes
         )

@@ -28,7 +28,7 @@ AXIS_COUNT = len(AXES)
 #   SIDE          residuals                other masks
 #   OUTPUT        results that leave the kernel
 # SUMS are 32-bit accumulators, and PARTIAL holds sums read back after a spill. The last three are attention's.
-PARTS = ("input", "weight", "per_channel", "side", "output", "partial", "sums", "scores", "weights", "statistics")
+PARTS = ("input", "weight", "per_channel", "side", "output", "partial", "sums", "scores", "probabilities", "statistics")
 INPUT, WEIGHT, PER_CHANNEL, SIDE, OUTPUT, PARTIAL, SUMS, SCORES, PROBABILITIES, STATISTICS = range(len(PARTS))
 PART_COUNT = len(PARTS)
 OPERAND_PARTS = OUTPUT + 1
@@ -54,7 +54,7 @@ KERNEL = np.dtype(
         ("special_ops", "f8"),
         # For each of the operand parts. An element of a part is one element of each of its operands; in attention
         # it is a whole query, key and value, or result; for a stream's WEIGHT it is everything.
-        ("dram_bytes", "f8", OPERAND_PARTS),  # For each element; operands that are resident in SRAM add nothing.
+        ("dram_bytes_each", "f8", OPERAND_PARTS),  # Of an element; operands that are resident in SRAM add nothing.
         ("element_bytes", "f8", OPERAND_PARTS),  # Of one operand.
         ("longest_run_bytes", "f8", OPERAND_PARTS),
         ("layout", "i8", OPERAND_PARTS),
@@ -71,6 +71,14 @@ KERNEL = np.dtype(
 @inlined
 def has_epilogue(kernel: Record) -> bool:
     return kernel.simple_ops + kernel.special_ops > 0
+
+
+@inlined
+def leaves_alone(kernel: Record, axis: int, part: int) -> bool:
+    """Whether the tile of an INPUT, WEIGHT or PER_CHANNEL part stays the same while the axis's loop turns."""
+    if part == INPUT:
+        return axis == (DEPTH if kernel.kind == ATTENTION else CHANNEL)
+    return BATCH <= axis <= WIDTH
 
 
 @inlined
@@ -118,7 +126,7 @@ def output_tile(
 
 @inlined
 def tile_bytes(kernel: Record, part: int, elements: int) -> int:
-    return int(np.ceil(elements * kernel.dram_bytes[part]))
+    return int(np.ceil(elements * kernel.dram_bytes_each[part]))
 
 
 @inlined

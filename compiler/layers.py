@@ -24,7 +24,7 @@ class Operand(NamedTuple):
     view: View
     element_bytes: int
     size_bytes: int  # What the kernel needs of it, read or written once.
-    part_bytes: float  # Its share of `dram_bytes` of its part.
+    part_bytes: float  # Its share of `dram_bytes_each` of its part.
     run_bytes: float
     whole: bool  # The kernel touches every element of the buffer.
     indexed: bool = False  # Which elements it touches depends on data.
@@ -51,7 +51,7 @@ class Layer:
         for operand in streamed:
             dram_bytes[operand.part] += operand.part_bytes
         record = np.frombuffer(bytearray(self._record), k.KERNEL)
-        record["dram_bytes"] = dram_bytes
+        record["dram_bytes_each"] = dram_bytes
         if self.fields["kind"] == k.STREAM:
             record["expanded_bytes"] = sum(operand.element_bytes for operand in streamed if operand.part == k.WEIGHT)
         return record
@@ -199,11 +199,12 @@ class _LayerBuilder:
 
     def _stream(self) -> None:
         anchor = self.ops[0]
-        touched = dict(zip((*anchor.inputs, *anchor.outputs), anchor.attrs.get("touched", ()), strict=False))
+        # By part too: an update in place has one view as its input and its output, and touches each differently.
+        own = [*((k.INPUT, view) for view in anchor.inputs), *((k.OUTPUT, view) for view in anchor.outputs)]
+        touched = {use: entry for use, entry in zip(own, anchor.attrs.get("touched", ()), strict=False) if entry}
         inputs = self._sides_of(self.ops, written=set())
-        sizes = {
-            view: touched[view][0] if touched.get(view) else view.distinct_elements for view in (*inputs, *self.results)
-        }
+        uses = [*((k.INPUT, view) for view in inputs), *((k.OUTPUT, view) for view in self.results)]
+        sizes = {(part, view): touched.get((part, view), [view.distinct_elements])[0] for part, view in uses}
         pointwise = anchor.kind in (Kind.ELEMENTWISE, Kind.ROWWISE)
         elements = max(1, anchor.outputs[0].elements if pointwise else max(sizes.values(), default=1))
         self.fields |= {
@@ -217,16 +218,14 @@ class _LayerBuilder:
         # A concatenation that copies all its parts joins them in SRAM, and writes its result in one run.
         joined = sum(view.elements for view in anchor.outputs)
         joins_all = anchor.kind is Kind.CONCAT and joined == self.graph.buffers[anchor.outputs[0].buffer].elements
-        for part, views in ((k.INPUT, inputs), (k.OUTPUT, self.results)):
-            for view in views:
-                held = pointwise and part == k.INPUT and sizes[view] < view.elements
-                share = sizes[view] if held else sizes[view] / elements
-                run = joined if joins_all and part == k.OUTPUT else 0
-                self._add(k.WEIGHT if held else part, view, per_element=share, run=run, touched=touched.get(view))
+        for (part, view), size in sizes.items():
+            held = pointwise and part == k.INPUT and size < view.elements
+            share = size if held else size / elements
+            run = joined if joins_all and part == k.OUTPUT else 0
+            self._add(k.WEIGHT if held else part, view, per_element=share, run=run, touched=touched.get((part, view)))
         # Data that is only moved still passes through the lanes.
-        moved = (
-            sum(sizes[view] for view in self.results) if not any(anchor.work) and anchor.kind is not Kind.HOST else 0
-        )
+        only_moves = not any(anchor.work) and anchor.kind is not Kind.HOST
+        moved = sum(sizes[k.OUTPUT, view] for view in self.results) if only_moves else 0
         works = [
             Work() if following and following.attrs.get("softmax") and is_constant_scale(op) else op.work
             for op, following in zip(self.ops, [*self.ops[1:], None], strict=True)

@@ -2,6 +2,8 @@
 
 With double buffering, a step's loads wait only for the step before last, whose buffers they take. A store is issued
 two steps after its tile, or at the end of the next tile, so that loads seldom queue behind one that is not ready.
+
+A `row` is an entry of the tile table that `walk` fills: one core's tile in one step.
 """
 
 from compiler.attention_lowering import lower_attention
@@ -44,7 +46,8 @@ from compiler.kernel import (
     transfer_cycles,
     weight_tile,
 )
-from compiler.mapping import SPILLING, compute_cycles, compute_latency_cycles, stream_bytes
+from compiler.mapping import SPILLING
+from compiler.step_costs import compute_cycles, compute_latency_cycles, stream_bytes
 from compiler.walk import walk
 from compiler.workspace import Workspace
 from simulator.dram import dram_cycles
@@ -76,8 +79,8 @@ def lower(
 @internal
 def _lower_tiles(writer: Writer, rows: int, rows_a_tile: int) -> int:
     machine, kernel, tiles = writer.machine, writer.kernel, writer.tiles
-    depth = machine.buffer_depth
-    store_lag = (depth - 1) * (2 * rows_a_tile if rows_a_tile == machine.cores else rows_a_tile)
+    buffers = machine.buffer_depth
+    store_lag = (buffers - 1) * (2 * rows_a_tile if rows_a_tile == machine.cores else rows_a_tile)
     count = _stage_operands(writer, rows) if writer.mapping.staged[INPUT] or writer.mapping.staged[WEIGHT] else 0
     staged = count - 1 if count > 0 else NONE
     for row in range(rows + max(store_lag, 1)):
@@ -89,8 +92,8 @@ def _lower_tiles(writer: Writer, rows: int, rows_a_tile: int) -> int:
         if store_lag == 0 and row > 0:
             count = first = _store(writer, count, row - 1, rows_a_tile)
         # The step and the output tile whose buffers this one takes over.
-        buffers_free = tiles[row - depth * machine.cores].computed if row >= depth * machine.cores else NONE
-        earlier = row - depth * rows_a_tile
+        buffers_free = tiles[row - buffers * machine.cores].computed if row >= buffers * machine.cores else NONE
+        earlier = row - buffers * rows_a_tile
         operands_loaded = sides_loaded = NONE
         if row < rows and not tiles[row].idle:
             count = _load_operands(writer, count, row, False, buffers_free)

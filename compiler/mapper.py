@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from compiler.cuts import cut_channels, cut_depth, cut_positions
+from compiler.cuts import CHANNEL_CUTS, DEPTH_CUTS, POSITION_CUTS, cut_channels, cut_depth, cut_positions
 from compiler.kernel import ATTENTION, AXIS_COUNT, HOST_TRIP, MATRIX, STREAM
 from compiler.lowering import lower
 from compiler.mapping import MAPPING, TRAFFIC_WEIGHT
 from compiler.matrix_search import try_matrix_tile
-from compiler.shortlist import clear_candidate
+from compiler.shortlist import candidate_of, clear_candidate
 from compiler.staging import add_rings, set_aside
 from compiler.vector_search import try_attention_tile, try_stream_tile
 from compiler.workspace import Workspace
@@ -88,10 +88,10 @@ def _simulate_shortlist(machine: Record, kernel: Record, staged: bool, work: Wor
 def _fill_shortlist(
     machine: Record, kernel: Record, on_vector: bool, search: Record, cuts: np.ndarray, shortlist: np.ndarray
 ) -> None:
-    clear_candidate(shortlist[len(shortlist) - 1], on_vector)
+    clear_candidate(candidate_of(shortlist), on_vector)
     # The sums of an array take SRAM whatever else is resident, which bounds the tiles worth listing.
     most = NO_LIMIT if on_vector else search.budget_bytes
-    depths = cuts[2, : cut_depth(machine, kernel, on_vector, cuts[2])]
+    depths = cuts[DEPTH_CUTS, : cut_depth(machine, kernel, on_vector, cuts[DEPTH_CUTS])]
     search.packing_gain = 1.0
     for index in range(len(depths)):
         search.packing_gain = min(
@@ -101,13 +101,13 @@ def _fill_shortlist(
         if machine.cores % split or (kernel.kind == STREAM and split < machine.cores):
             continue
         search.position_split = split
-        position_count = cut_positions(machine, kernel, on_vector, split, most, cuts[0])
-        channel_count = cut_channels(machine, kernel, on_vector, machine.cores // split, most, cuts[1])
+        position_count = cut_positions(machine, kernel, on_vector, split, most, cuts[POSITION_CUTS])
+        channel_count = cut_channels(machine, kernel, on_vector, machine.cores // split, most, cuts[CHANNEL_CUTS])
         # Large tiles first: they are good enough to rule out most of the small ones unseen.
         for position_index in range(position_count - 1, -1, -1):
-            positions = cuts[0, position_index]
+            positions = cuts[POSITION_CUTS, position_index]
             for channel_index in range(channel_count - 1, -1, -1):
-                channels = cuts[1, channel_index]
+                channels = cuts[CHANNEL_CUTS, channel_index]
                 if max(positions.least_cycles, channels.least_cycles) * search.packing_gain >= search.cutoff:
                     continue
                 if kernel.kind == STREAM:

@@ -20,8 +20,9 @@ from compiler.kernel import (
     weight_tile,
 )
 from compiler.loop_orders import Tiling, channels_outermost, positions_outermost, spilling
-from compiler.mapping import TRAFFIC_WEIGHT, compute_cycles, compute_latency_cycles
-from compiler.shortlist import enter, reserve
+from compiler.mapping import TRAFFIC_WEIGHT
+from compiler.shortlist import candidate_of, enter, reserve
+from compiler.step_costs import compute_cycles, compute_latency_cycles
 from simulator.jit import Record, inlined, internal
 from simulator.vector_unit import vector_cycles
 
@@ -37,13 +38,19 @@ def try_matrix_tile(
     depths: np.ndarray,
 ) -> None:
     """Lists the promising mappings that have this output tile."""
-    candidate = shortlist[len(shortlist) - 1]
+    candidate = candidate_of(shortlist)
     on_vector, tiles = candidate.on_vector, positions.trips * channels.trips
-    groups, rows, columns = channels.outer, positions.outer * positions.middle * positions.inner, channels.inner
+    groups, position_count, channel_count = (
+        channels.outer,
+        positions.outer * positions.middle * positions.inner,
+        channels.inner,
+    )
     separate_epilogue = has_epilogue(kernel) and not on_vector
     buffers = min(machine.buffer_depth, tiles)
 
-    elements, run = output_tile(kernel, OUTPUT, groups, positions.outer, positions.middle, positions.inner, columns)
+    elements, run = output_tile(
+        kernel, OUTPUT, groups, positions.outer, positions.middle, positions.inner, channel_count
+    )
     output_bytes, side_bytes = tile_bytes(kernel, OUTPUT, elements), tile_bytes(kernel, SIDE, elements)
     sums_bytes, sums_slots = 0 if on_vector else elements * SUM_BYTES, buffers if separate_epilogue else 1
     room = search.budget_bytes - reserve(candidate, OUTPUT, buffers, output_bytes)
@@ -60,14 +67,14 @@ def try_matrix_tile(
     least_bus = tiles * closing + _least_load_cycles(
         machine, kernel, positions, channels, room - sums_slots * sums_bytes
     )
-    whole_depth = compute_cycles(machine, kernel, on_vector, groups, rows, columns, kernel.size[DEPTH])
+    whole_depth = compute_cycles(machine, kernel, on_vector, groups, position_count, channel_count, kernel.size[DEPTH])
     least_compute = tiles * work_fill * whole_depth * search.packing_gain
     least = max(least_compute + epilogue + store, tiles * epilogue + store, least_bus)
     if machine.launch_cycles + least + TRAFFIC_WEIGHT * least_bus >= search.cutoff:
         return
 
     input_share, weight_share = positions.input_fill * channels.input_fill, positions.copies * channels.fill
-    per_channel_bytes = tile_bytes(kernel, PER_CHANNEL, groups * columns)
+    per_channel_bytes = tile_bytes(kernel, PER_CHANNEL, groups * channel_count)
     per_channel = transfer_cycles(machine, kernel, PER_CHANNEL, per_channel_bytes, UNBROKEN) * weight_share
     group_trips, channel_trips = channels.outer_trips, channels.trips // channels.outer_trips
     height, width = positions.input_height, positions.input_width
@@ -76,12 +83,14 @@ def try_matrix_tile(
         if depth.least_cycles >= search.cutoff * machine.cores:
             continue
         inputs, input_run = input_tile(kernel, groups, positions.outer, height, width, depth.inner)
-        weights, weight_run = weight_tile(kernel, groups, columns, depth.inner)
+        weights, weight_run = weight_tile(kernel, groups, channel_count, depth.inner)
         input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs), tile_bytes(kernel, WEIGHT, weights)
         if input_bytes + weight_bytes + sums_slots * sums_bytes > room:
             continue
-        compute = compute_cycles(machine, kernel, on_vector, groups, rows, columns, depth.inner)
-        latency = 0.0 if on_vector else compute_latency_cycles(machine, kernel, rows, columns, depth.inner)
+        compute = compute_cycles(machine, kernel, on_vector, groups, position_count, channel_count, depth.inner)
+        latency = (
+            0.0 if on_vector else compute_latency_cycles(machine, kernel, position_count, channel_count, depth.inner)
+        )
         input_load = transfer_cycles(machine, kernel, INPUT, input_bytes, input_run) * input_share * depth.fill
         weight_load = transfer_cycles(machine, kernel, WEIGHT, weight_bytes, weight_run) * weight_share * depth.fill
         weight_load += per_channel / depth.trips
@@ -122,10 +131,10 @@ def _least_load_cycles(machine: Record, kernel: Record, positions: Record, chann
         * positions.input_height
         * positions.input_width
         * depth
-        * kernel.dram_bytes[INPUT]
+        * kernel.dram_bytes_each[INPUT]
     )
     weight_bytes = (
-        channels.outer * channels.inner * depth * kernel.window[0] * kernel.window[1] * kernel.dram_bytes[WEIGHT]
+        channels.outer * channels.inner * depth * kernel.window[0] * kernel.window[1] * kernel.dram_bytes_each[WEIGHT]
     )
     inputs = input_bytes * positions.input_fill * channels.input_fill
     weights = weight_bytes * positions.copies * channels.fill

@@ -3,8 +3,6 @@
 import os
 
 from compiler.compilation import compile_workload
-from compiler.preparation import ways_to_compile
-from compiler.roofline import least_cycles
 from compiler.warm_up import warm_up
 from compiler.workload import Workload
 from simulator.area import area_by_unit_mm2
@@ -13,7 +11,7 @@ from simulator.errors import InputError
 from simulator.hardware import Hardware
 from simulator.report import Report
 
-__all__ = ["latency_floor_s", "simulate", "warm_up"]
+__all__ = ["simulate", "warm_up"]
 
 
 def simulate(
@@ -48,8 +46,3 @@ def simulate(
         layer_rows=rows,
         describe_layers=compilation.describe_layers,
     )
-
-
-def latency_floor_s(workload: Workload, hardware: Hardware) -> float:
-    """A roofline: `simulate` never gives less. It takes a fraction of a millisecond."""
-    return min(least_cycles(workload, way) for way in ways_to_compile(workload, hardware)) / (hardware.clock_mhz * 1e6)

@@ -2,7 +2,8 @@
 
 from dataclasses import dataclass
 from operator import attrgetter
-from typing import NamedTuple
+from types import SimpleNamespace
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -15,15 +16,13 @@ from compiler.residency import Plan, Tensor, candidates, plan_ladder, stripe_byt
 from compiler.schedule import FACTS, LEAD, Problem
 from compiler.workload import Role, Workload
 from simulator.errors import InputError
+from simulator.files.limits import MAX_ACTIVATION_ELEMENTS, MAX_MACS
 from simulator.hardware import DTYPE_BYTES, Hardware
 from simulator.program import NONE
 
-# Counters have 63 bits, and a layer on a tiny SRAM can move several bytes for each multiply-accumulate.
-MOST_MACS = 1 << 56
-MOST_TENSOR_ELEMENTS = 1 << 44
-
 # Designs that agree in these share a preparation.
-switches_of = attrgetter(*fusion.SWITCHES, *layers.SWITCHES, "keep_activations", "prefetch_weights", "cores")
+SWITCHES = (*fusion.SWITCHES, *layers.SWITCHES, "keep_activations", "prefetch_weights", "cores")
+switches_of = attrgetter(*SWITCHES)
 
 
 @dataclass(frozen=True)
@@ -47,7 +46,9 @@ def prepare(workload: Workload, hardware: Hardware) -> Prepared:
     known, key = workload.compiler_cache, (Prepared, switches_of(hardware))
     if key not in known:
         with without_collecting():
-            known[key] = _prepare(workload, hardware)
+            # It is shown no other key, so reading one that is not listed fails, and shares no wrong result.
+            switches = SimpleNamespace(**{name: getattr(hardware, name) for name in SWITCHES})
+            known[key] = _prepare(workload, cast(Hardware, switches))
     return known[key]
 
 
@@ -101,14 +102,14 @@ def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
 
 
 def _check_sizes(workload: Workload) -> None:
-    if workload.macs > MOST_MACS:
-        raise InputError(
-            f"the model has {workload.macs:.3g} MACs and the limit is {MOST_MACS:.3g}; use a smaller input"
-        )
+    if workload.macs > MAX_MACS:
+        raise InputError(f"the model has {workload.macs:.3g} MACs and the limit is {MAX_MACS:.3g}; use a smaller input")
     for op in workload.ops:
-        if (elements := max((view.elements for view in (*op.inputs, *op.outputs)), default=0)) > MOST_TENSOR_ELEMENTS:
+        if (
+            elements := max((view.elements for view in (*op.inputs, *op.outputs)), default=0)
+        ) > MAX_ACTIVATION_ELEMENTS:
             raise InputError(
-                f"{op.label} has a tensor of {elements:.3g} elements and the limit is {MOST_TENSOR_ELEMENTS:.3g}; "
+                f"{op.label} has a tensor of {elements:.3g} elements and the limit is {MAX_ACTIVATION_ELEMENTS:.3g}; "
                 "use a smaller input"
             )
 

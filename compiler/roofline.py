@@ -4,7 +4,6 @@ The numbers and switches of the hardware may be arrays of one length, to bound m
 layer is a column, so that such a result has a row for each layer and a column for each design.
 """
 
-from types import SimpleNamespace
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -13,9 +12,9 @@ from compiler import kernel as k
 from compiler.preparation import outline_of, switches_of
 from compiler.schedule import Problem
 from compiler.workload import Workload
-from simulator.hardware import DATAFLOWS, DTYPE_BYTES, Hardware
+from simulator.dataflow import DATAFLOWS, K
+from simulator.hardware import DTYPE_BYTES, Hardware
 from simulator.program import NONE
-from simulator.systolic_array import lay_out
 
 ROUNDING_CYCLES = 0.01  # A layer's cycles may be rounded down by less than this.
 
@@ -87,9 +86,14 @@ class Roofline:
 
     def least_sram_bytes(self, hardware: Hardware) -> float:
         """Every operand once, and what the arrays read and write: a value is shared by the cells that it passes."""
-        value_bytes = DTYPE_BYTES[hardware.dtype]
-        down_bytes = value_bytes if hardware.dataflow == "os" else 2 * k.SUM_BYTES
-        return self._operand_bytes + self._macs * (value_bytes / hardware.array_cols + down_bytes / hardware.array_rows)
+        dataflow = DATAFLOWS[hardware.dataflow]
+        down_bytes, across_bytes = (
+            2 * k.SUM_BYTES if dimension == K else DTYPE_BYTES[hardware.dtype]
+            for dimension in (dataflow.along_rows, dataflow.along_cols)
+        )
+        return self._operand_bytes + self._macs * (
+            across_bytes / hardware.array_cols + down_bytes / hardware.array_rows
+        )
 
     def _total(self, by_layer: np.ndarray) -> np.ndarray:
         return (by_layer * self._repeats).sum(axis=0)
@@ -147,7 +151,7 @@ class _Work(NamedTuple):
 
 def _busy_cycles(work: _Work, hardware: Hardware) -> tuple[np.ndarray, np.ndarray]:
     """Of the arrays and of the vector unit. A layer that may run on either takes the faster way."""
-    packs = work.packs | (hardware.dataflow == "os")
+    packs = work.packs | DATAFLOWS[hardware.dataflow].holds_sums
     products, depth = work.groups * np.where(packs, 1, work.taps), work.depth * np.where(packs, work.taps, 1)
     array = _array_cycles(hardware, products, work.positions, depth, work.channels, work.packs & (products > 1))
     if work.key_size.any():
@@ -164,15 +168,13 @@ def _busy_cycles(work: _Work, hardware: Hardware) -> tuple[np.ndarray, np.ndarra
 def _array_cycles(hardware: Hardware, products: Any, m: Any, depth: Any, n: Any, side_by_side: Any) -> np.ndarray:
     """Of whole products, shared evenly among all arrays. Tiles only add to the folds, and shorten their streams."""
     rows, cols = hardware.array_rows, hardware.array_cols
-    machine = SimpleNamespace(dataflow=DATAFLOWS.index(hardware.dataflow))
-    along_rows, along_cols, stream = lay_out.py_func(machine, m, depth, n)  # type: ignore[attr-defined]
+    dataflow, sizes = DATAFLOWS[hardware.dataflow], (m, depth, n)
+    along_rows, along_cols, stream = sizes[dataflow.along_rows], sizes[dataflow.along_cols], sizes[dataflow.streamed]
     down, across = along_rows / rows, along_cols / cols
     folds = np.ceil(down) * np.ceil(across)
     if side_by_side.any():
         folds = np.where(side_by_side, np.maximum(down * np.ceil(across), np.ceil(down) * across), folds)
-    load = np.where(
-        hardware.overlap_weight_load | (hardware.dataflow == "os"), 0, rows / hardware.weight_rows_per_cycle
-    )
+    load = np.where(hardware.overlap_weight_load | dataflow.holds_sums, 0, rows / hardware.weight_rows_per_cycle)
     drain = np.where(hardware.overlap_drain, 0, rows + cols - 2)
     arrays = hardware.arrays_per_core * hardware.cores * hardware.array_efficiency
     shifting = along_rows * np.ceil(across) / hardware.weight_rows_per_cycle
@@ -196,4 +198,4 @@ def _least_bytes(kernels: np.ndarray) -> np.ndarray:
     attention = [positions, depth, depth, positions * depth, positions]
     stream = [positions, *np.zeros((3, len(kernels))), positions]
     elements = np.select([kernels["kind"] == k.MATRIX, kernels["kind"] == k.ATTENTION], [matrix, attention], stream)
-    return groups * (elements * kernels["dram_bytes"].T).sum(axis=0)
+    return groups * (elements * kernels["dram_bytes_each"].T).sum(axis=0)

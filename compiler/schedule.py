@@ -42,7 +42,8 @@ class Problem(NamedTuple):
 
 class Memo(NamedTuple):
     solutions: np.ndarray
-    latest: np.ndarray  # For each kernel, the head of its chain of solutions; and last, how many there are in all.
+    solution_count: np.ndarray  # Of one element, as compiled code cannot change a field.
+    latest: np.ndarray  # For each kernel, the head of its chain of solutions.
     least_costs: np.ndarray  # For each plan.
     routes: np.ndarray  # [layer, next is prefetched]: the best CHOICE for the layer, given that.
 
@@ -52,7 +53,7 @@ def choose_plan(machine: Record, problem: Problem, memo: Memo, work: Workspace, 
     """Fills `choices`, and gives the plan, or NONE where some layer fits under none."""
     for index in range(len(memo.latest)):
         memo.latest[index] = NONE
-    memo.latest[len(memo.latest) - 1] = 0
+    memo.solution_count[0] = 0
     for plan in range(len(memo.least_costs)):
         memo.least_costs[plan] = 0.0
     best_plan, best_cost = NONE, np.inf
@@ -175,8 +176,8 @@ def _solve(machine: Record, kernels: np.ndarray, kernel: int, budget_bytes: int,
         if known.mapping.footprint_bytes <= budget_bytes <= known.budget_bytes:
             return index
         index = known.next
-    index = memo.latest[len(memo.latest) - 1]
-    memo.latest[len(memo.latest) - 1] += 1
+    index = memo.solution_count[0]
+    memo.solution_count[0] += 1
     map_kernel(machine, kernels[kernel], budget_bytes, work, memo.solutions[index])
     memo.solutions[index].next, memo.latest[kernel] = memo.latest[kernel], index
     return index

@@ -21,6 +21,11 @@ SEARCH = np.dtype(
 
 
 @inlined
+def candidate_of(shortlist: np.ndarray) -> Record:
+    return shortlist[len(shortlist) - 1]
+
+
+@inlined
 def clear_candidate(candidate: Record, on_vector: bool) -> None:
     candidate.on_vector = on_vector
     candidate.order = CHANNELS_OUTER
@@ -48,7 +53,7 @@ def enter(
     depth: int,
 ) -> None:
     """Completes the candidate with its cuts, and lists it. Its estimate must be below the cutoff."""
-    candidate, capacity = shortlist[len(shortlist) - 1], len(shortlist) - 1
+    candidate, capacity = candidate_of(shortlist), len(shortlist) - 1
     candidate.estimate = estimate
     candidate.tile[GROUP], candidate.tile[CHANNEL], candidate.tile[DEPTH] = channels.outer, channels.inner, depth
     candidate.tile[BATCH], candidate.tile[HEIGHT], candidate.tile[WIDTH] = (

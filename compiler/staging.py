@@ -16,6 +16,7 @@ from compiler.kernel import (
     WIDTH,
     input_extent,
     input_tile,
+    leaves_alone,
     tile_bytes,
     weight_tile,
 )
@@ -34,7 +35,7 @@ def set_aside(kernel: Record, limit_bytes: int) -> int:
     for part, size_bytes in ((WEIGHT, tile_bytes(kernel, WEIGHT, weights)), (INPUT, tile_bytes(kernel, INPUT, inputs))):
         if staged_bytes + size_bytes <= limit_bytes:
             staged_bytes += size_bytes
-            kernel.dram_bytes[part] = 0.0
+            kernel.dram_bytes_each[part] = 0.0
     return staged_bytes
 
 
@@ -46,10 +47,10 @@ def add_rings(kernel: Record, searched: Record, mapping: Record) -> None:
     inputs = input_tile(kernel, tile[GROUP], tile[BATCH], height, width, tile[DEPTH])[0]
     weights = weight_tile(kernel, tile[GROUP], tile[CHANNEL], tile[DEPTH])[0]
     for part, elements in ((INPUT, inputs), (WEIGHT, weights)):
-        if searched.dram_bytes[part] < kernel.dram_bytes[part]:
+        if searched.dram_bytes_each[part] < kernel.dram_bytes_each[part]:
             slots = 1
             for axis in range(AXIS_COUNT):
-                if axis != CHANNEL if part == INPUT else not BATCH <= axis <= WIDTH:
+                if not leaves_alone(kernel, axis, part):
                     slots *= trips(kernel, mapping, axis)
             mapping.keeps[part] = mapping.staged[part] = True
             mapping.footprint_bytes += reserve(mapping, part, slots, tile_bytes(kernel, part, elements))

@@ -20,8 +20,9 @@ from compiler.kernel import (
     tile_bytes,
     transfer_cycles,
 )
-from compiler.mapping import TRAFFIC_WEIGHT, compute_cycles, normalize_cycles, softmax_cycles, stream_bytes
-from compiler.shortlist import enter, reserve
+from compiler.mapping import TRAFFIC_WEIGHT
+from compiler.shortlist import candidate_of, enter, reserve
+from compiler.step_costs import compute_cycles, normalize_cycles, softmax_cycles, stream_bytes
 from simulator.jit import Record, internal
 from simulator.systolic_array import product_latency_cycles
 
@@ -32,7 +33,7 @@ STATISTICS_A_QUERY = 2  # The running maximum and sum. Each tile of weights also
 def try_stream_tile(
     machine: Record, kernel: Record, search: Record, shortlist: np.ndarray, positions: Record, channels: Record
 ) -> None:
-    candidate = shortlist[len(shortlist) - 1]
+    candidate = candidate_of(shortlist)
     elements, buffers = positions.inner, min(machine.buffer_depth, positions.trips)
     candidate.tile[WIDTH] = elements
     output_bytes = tile_bytes(kernel, OUTPUT, elements)
@@ -65,7 +66,7 @@ def try_attention_tile(
     heads: Record,
     depths: np.ndarray,
 ) -> None:
-    candidate = shortlist[len(shortlist) - 1]
+    candidate = candidate_of(shortlist)
     queries, tiles = heads.outer * positions.inner, heads.trips * positions.trips
     fill, work_fill = heads.fill * positions.fill, heads.work_fill * positions.work_fill
     buffers = min(machine.buffer_depth, tiles)
@@ -99,7 +100,7 @@ def try_attention_tile(
         if sums_bytes + score_slots * queries * keys * SUM_BYTES > machine.accumulator_bytes:
             break
         all_keys = depth.trips + (2 * machine.buffer_depth - 2 if heads.trips > 1 else 0)
-        keeps_keys = positions.trips > 1 and all_keys * key_bytes <= free
+        keeps_keys = machine.reuses_tiles and positions.trips > 1 and all_keys * key_bytes <= free
         if reserve(candidate, WEIGHT, all_keys if keeps_keys else load_slots, key_bytes) > free:
             continue
         candidate.keeps[WEIGHT] = keeps_keys

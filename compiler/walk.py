@@ -6,7 +6,7 @@ for all the turns left out, and the last. So the walk has a bounded length, howe
 
 import numpy as np
 
-from compiler.kernel import ATTENTION, AXIS_COUNT, BATCH, CHANNEL, DEPTH, INPUT, PER_CHANNEL, WIDTH
+from compiler.kernel import ATTENTION, AXIS_COUNT, DEPTH, PER_CHANNEL, leaves_alone
 from compiler.mapping import KEPT_PARTS, LOOP_ORDERS, SPILLING, trips
 from simulator.jit import Record, inlined, internal
 from simulator.machine import ceil_div
@@ -112,19 +112,12 @@ def _plan_loops(kernel: Record, mapping: Record, fast_forward: bool, loops: np.n
             loop = loops[level]
             if part == PER_CHANNEL and loop.axis == DEPTH:
                 loop.ring_step[part] = 0
-            elif mapping.keeps[part] and _leaves_alone(kernel, loop.axis, part):
+            elif mapping.keeps[part] and leaves_alone(kernel, loop.axis, part):
                 loop.ring_step[part] = REUSES
             else:
                 loop.ring_step[part] = ring_step
                 ring_step *= loop.trips
     return count, steps_a_tile
-
-
-@inlined
-def _leaves_alone(kernel: Record, axis: int, part: int) -> bool:
-    if part == INPUT:
-        return axis == (DEPTH if kernel.kind == ATTENTION else CHANNEL)
-    return BATCH <= axis <= WIDTH
 
 
 @inlined

@@ -4,7 +4,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compiler.cuts import CUT, MOST_CUTS
+from compiler.cuts import CUT, FAMILIES, MOST_CUTS
 from compiler.kernel import AXIS_COUNT, KERNEL, PART_COUNT
 from compiler.mapping import MAPPING
 from compiler.shortlist import SEARCH
@@ -43,7 +43,7 @@ def new_workspace(cores: int, steps: int = MOST_WALKED_STEPS, exhaustive: bool =
     return Workspace(
         search=search,
         kernel=np.zeros(1, KERNEL),
-        cuts=np.zeros((3, MOST_CUTS), CUT),
+        cuts=np.zeros((len(FAMILIES), MOST_CUTS), CUT),
         shortlist=np.zeros((EXHAUSTIVE_LENGTH if exhaustive else SHORTLIST_LENGTH) + 1, MAPPING),
         loops=np.zeros(AXIS_COUNT, LOOP),
         part_addresses=np.zeros(PART_COUNT, np.int64),

@@ -18,8 +18,10 @@ _HOME_OF = {
     "run": "dse.study.driver",
     "capture": "compiler.frontends.pytorch",
     "force_host": "compiler.frontends.pytorch.overrides",
+    "record": "compiler.frontends.pytorch",
     "register_op": "compiler.frontends.pytorch.overrides",
     "session": "dse.npu",
+    "verify": "compiler.executor",
     "simulate": "compiler.pipeline",
 }
 __all__ = list(_HOME_OF)

@@ -1,4 +1,4 @@
-"""Where compiled code and captured workloads are kept between runs."""
+"""Where compiled code, captured workloads and their fused outlines are kept between runs."""
 
 import contextlib
 import os

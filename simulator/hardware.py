@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
+from simulator.dataflow import DATAFLOWS
 from simulator.errors import InputError, nearest_choice
 
 DTYPE_BYTES = {"int8": 1, "float16": 2, "bfloat16": 2, "float32": 4}
-DATAFLOWS = ("ws", "os", "is")
 
 Value = int | float | bool | str | None
 
@@ -43,7 +43,7 @@ def _override(meaning: str) -> Any:
     return dataclasses.field(default=None, metadata={"key": Key(float, meaning, 0, 1e9, optional=True)})
 
 
-@dataclass(frozen=True, kw_only=True)
+@dataclass(frozen=True, init=False)
 class Hardware:
     """An NPU and the switches of its compiler. The defaults are the `edge` preset."""
 
@@ -52,7 +52,7 @@ class Hardware:
     arrays_per_core: int = _number(1, "systolic arrays in a core", 1, 1024)
     cores: int = _number(1, "cores; they split each layer and share DRAM", 1, 256)
     vector_lanes: int = _number(64, "elements that a core's vector unit handles in a cycle", 1, 1 << 24)
-    dataflow: str = _choice("ws", "what stays in the array: weights, outputs or inputs", DATAFLOWS)
+    dataflow: str = _choice("ws", "what stays in the array: weights, outputs or inputs", (*DATAFLOWS,))
     sram_kib: int = _number(1024, "scratchpad of one core", 1, 1 << 30)
     dram_gb_s: float = _number(16.0, "peak DRAM bandwidth of the chip, 10^9 bytes a second", 1e-3, 1e12)
     clock_mhz: float = _number(1000.0, "clock of the arrays and the vector unit", 1e-3, 1e6)
@@ -89,7 +89,7 @@ class Hardware:
     double_buffer: bool = _switch("the next tile is loaded while this one is computed")
     reuse_tiles: bool = _switch("input and weight tiles stay in SRAM for the other output tiles that need them")
     stream_operands: bool = _switch("a product starts on its first tiles, and does not first load whole what fits")
-    resident_share: float = _number(0.9, "most of the SRAM that may hold tensors between layers", 0, 1)
+    resident_share: float = _number(0.9, "most of the SRAM that may hold whole tensors, not tiles", 0, 1)
 
     mac_pj: float | None = _override("energy of a multiply-accumulate")
     vector_op_pj: float | None = _override("energy of a vector lane's cycle")
@@ -101,9 +101,9 @@ class Hardware:
     sram_mm2_per_mib: float | None = _override("area of SRAM")
     dram_mm2_per_gb_s: float | None = _override("area of the DRAM interface and controller")
 
-    def __post_init__(self) -> None:
-        for name, value in self.to_dict().items():
-            object.__setattr__(self, name, check_value(name, value))
+    def __init__(self, **values: Any) -> None:
+        defaults = {field.name: field.default for field in dataclasses.fields(self)}
+        vars(self).update(defaults, **expand_changes(values))
 
     @staticmethod
     def load(source: "str | os.PathLike[str] | Hardware") -> "Hardware":

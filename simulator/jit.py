@@ -3,7 +3,7 @@
 `compiled` marks a function that Python calls; its machine code is cached on disk. `internal` marks one that only
 compiled code calls, and `inlined` a small one of those. None of them may allocate: arrays are passed in, which
 spares reference counting. Numba notices only changes to a cached function's own file, so the cache's folder is named
-after all the compiled source that the function can reach: that in its own folder and in this one.
+after all the source that the function can reach: that in its own folder and in this one.
 """
 
 import hashlib
@@ -50,9 +50,7 @@ def code_cache_folder(source_folder: Path) -> Path | None:
     """None where the cache cannot be written; every process then compiles for itself."""
     digest = hashlib.sha256(f"{numba.__version__} {source_folder}".encode())
     for path in sorted({*source_folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}):
-        source = path.read_bytes()
-        if b"simulator.jit" in source:
-            digest.update(source)
+        digest.update(path.read_bytes())  # Also files with no compiled code: their constants are compiled in.
     folder = cache_folder() / "code" / digest.hexdigest()[:16]
     try:
         folder.mkdir(parents=True, exist_ok=True)

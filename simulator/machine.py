@@ -2,7 +2,8 @@
 
 import numpy as np
 
-from simulator.hardware import DATAFLOWS, Hardware
+from simulator.dataflow import DATAFLOWS
+from simulator.hardware import Hardware
 from simulator.jit import Record, inlined
 
 MACHINE = np.dtype(
@@ -12,7 +13,10 @@ MACHINE = np.dtype(
         ("arrays", "i8"),
         ("cores", "i8"),
         ("lanes", "i8"),
-        ("dataflow", "i8"),  # An index into DATAFLOWS.
+        # Of the `Dataflow`, as is `holds_sums`.
+        ("along_rows", "i8"),
+        ("along_cols", "i8"),
+        ("streamed", "i8"),
         ("sram_bytes", "i8"),
         ("resident_limit_bytes", "i8"),
         ("accumulator_bytes", "i8"),
@@ -23,6 +27,7 @@ MACHINE = np.dtype(
         ("simple_op_cycles", "f8"),
         ("special_op_cycles", "f8"),
         ("launch_cycles", "f8"),
+        ("start_cycles", "i8"),
         ("dram_cycles_per_byte", "f8"),
         ("dram_latency_cycles", "f8"),
         ("burst_bytes", "f8"),
@@ -32,6 +37,7 @@ MACHINE = np.dtype(
         ("overlap_weight_load", "?"),
         ("overlap_drain", "?"),
         ("reuses_tiles", "?"),
+        ("holds_sums", "?"),
     ],
     align=True,
 )
@@ -39,7 +45,7 @@ MACHINE = np.dtype(
 
 def machine_of(hardware: Hardware) -> Record:
     cycles_per_ns = hardware.clock_mhz / 1000
-    sram_bytes = hardware.sram_kib * 1024
+    sram_bytes, dataflow = hardware.sram_kib * 1024, DATAFLOWS[hardware.dataflow]
     dram_cycles_per_byte = cycles_per_ns / (hardware.dram_gb_s * hardware.dram_efficiency)
     fields = {
         "rows": hardware.array_rows,
@@ -47,7 +53,10 @@ def machine_of(hardware: Hardware) -> Record:
         "arrays": hardware.arrays_per_core,
         "cores": hardware.cores,
         "lanes": hardware.vector_lanes,
-        "dataflow": DATAFLOWS.index(hardware.dataflow),
+        "along_rows": dataflow.along_rows,
+        "along_cols": dataflow.along_cols,
+        "streamed": dataflow.streamed,
+        "holds_sums": dataflow.holds_sums,
         "sram_bytes": sram_bytes,
         "resident_limit_bytes": int(sram_bytes * hardware.resident_share),
         "accumulator_bytes": hardware.accumulator_kib * 1024 or sram_bytes,
@@ -59,6 +68,7 @@ def machine_of(hardware: Hardware) -> Record:
         "simple_op_cycles": 1 / hardware.vector_efficiency,
         "special_op_cycles": hardware.special_op_cycles / hardware.vector_efficiency,
         "launch_cycles": hardware.launch_ns * cycles_per_ns,
+        "start_cycles": round(hardware.start_ns * hardware.clock_mhz / 1000),
         "dram_cycles_per_byte": dram_cycles_per_byte,
         "dram_latency_cycles": hardware.dram_latency_ns * cycles_per_ns,
         "burst_bytes": hardware.dram_burst_bytes,

@@ -4,31 +4,27 @@ A product of m×k by k×n is cut into folds. In each, a block the size of the ar
 dimension streams past it. Without overlap a fold takes its weight load, its stream and its drain.
 """
 
-from simulator.hardware import DATAFLOWS
+from simulator.dataflow import K, M
 from simulator.jit import Record, inlined
 from simulator.machine import ceil_div
-
-WEIGHT_STATIONARY, OUTPUT_STATIONARY, INPUT_STATIONARY = (DATAFLOWS.index(name) for name in ("ws", "os", "is"))
 
 
 @inlined
 def lay_out(machine: Record, m: int, k: int, n: int) -> tuple[int, int, int]:
-    """The dimensions that lie along the array's rows, along its columns, and that stream."""
-    if machine.dataflow == WEIGHT_STATIONARY:
-        return k, n, m
-    if machine.dataflow == OUTPUT_STATIONARY:
-        return m, n, k
-    return k, m, n
+    """The sizes that lie along the array's rows, along its columns, and that stream."""
+    return _size(machine.along_rows, m, k, n), _size(machine.along_cols, m, k, n), _size(machine.streamed, m, k, n)
 
 
 @inlined
-def block_sizes(machine: Record) -> tuple[int, int, int]:
-    """The multiples of m, k and n that fill the array."""
-    if machine.dataflow == WEIGHT_STATIONARY:
-        return 1, machine.rows, machine.cols
-    if machine.dataflow == OUTPUT_STATIONARY:
-        return machine.rows, 1, machine.cols
-    return machine.cols, machine.rows, 1
+def block_size(machine: Record, dimension: int) -> int:
+    """The multiple of M, K or N that fills the array."""
+    return machine.rows if dimension == machine.along_rows else machine.cols if dimension == machine.along_cols else 1
+
+
+@inlined
+def sharing(machine: Record, dimension: int, size: int) -> int:
+    """How many multiply-accumulates along a dimension share one SRAM access of the operand that lacks it."""
+    return size if dimension == machine.streamed else min(size, block_size(machine, dimension))
 
 
 @inlined
@@ -62,6 +58,11 @@ def product_latency_cycles(machine: Record, m: int, k: int, n: int) -> float:
 
 
 @inlined
+def _size(dimension: int, m: int, k: int, n: int) -> int:
+    return m if dimension == M else k if dimension == K else n
+
+
+@inlined
 def _fold_cycles(machine: Record, stream: int) -> float:
     """No shorter than a stationary block takes to shift in, or out."""
     return max(_own_cycles(machine, stream), machine.rows * machine.cycles_a_shifted_row)
@@ -75,7 +76,7 @@ def _own_cycles(machine: Record, stream: int) -> float:
 
 @inlined
 def _load_cycles(machine: Record) -> float:
-    return 0.0 if machine.dataflow == OUTPUT_STATIONARY else machine.rows * machine.cycles_a_shifted_row
+    return 0.0 if machine.holds_sums else machine.rows * machine.cycles_a_shifted_row
 
 
 @inlined

@@ -4,7 +4,10 @@ import math
 import random
 from typing import NamedTuple
 
+from compiler.preparation import ways_to_compile
+from compiler.roofline import least_cycles
 from compiler.workload import Buffer, Kind, Op, Role, Work, Workload, dense_view
+from simulator.dataflow import DATAFLOWS
 from simulator.hardware import KEYS, Hardware
 
 SWITCHES = [name for name, key in KEYS.items() if key.type is bool]
@@ -69,7 +72,7 @@ def random_hardware(rng: random.Random, switches=True) -> Hardware:
         "arrays_per_core": rng.choice([1, 1, 1, 2, 4]),
         "cores": rng.choice([1, 1, 1, 2, 3, 4]),
         "vector_lanes": rng.choice([8, 32, 64, 256, 1024]),
-        "dataflow": rng.choice(["ws", "ws", "os", "is"]),
+        "dataflow": rng.choice(["ws", *DATAFLOWS]),
         "sram_kib": round(2 ** rng.uniform(4, 13)),
         "dram_gb_s": round(2 ** rng.uniform(1, 8), 1),
         "dtype": rng.choice(["int8", "int8", "float16", "float32"]),
@@ -119,3 +122,7 @@ def _attention(builder, rng, size):
 def _softmax(builder, rng, size):
     x = builder.tensor((size(), 4 * size()))
     return builder.op("softmax", Kind.ROWWISE, (x,), x.shape, work=(4, 1), axes=[1], softmax=True), 0, x.elements
+
+
+def latency_floor_s(workload, hardware):
+    return min(least_cycles(workload, way) for way in ways_to_compile(workload, hardware)) / (hardware.clock_mhz * 1e6)

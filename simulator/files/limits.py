@@ -13,7 +13,8 @@ MAX_INPUTS = 64
 MAX_TENSOR_AXES = 16
 MAX_TENSOR_ELEMENTS = 1 << 40
 MAX_TOPOLOGY_ROWS = 100_000
-MAX_MACS = 1 << 62  # Counters are 64 bits wide.
+MAX_MACS = 1 << 56  # Counters have 63 bits, and a layer on a tiny SRAM can move several bytes for each.
+MAX_ACTIVATION_ELEMENTS = 1 << 44
 
 MAX_MODELS = 1000
 MAX_AXIS_VALUES = 100_000

@@ -3,13 +3,14 @@
 import re
 from collections.abc import Iterable
 
+from simulator.dataflow import DATAFLOWS
 from simulator.errors import InputError, nearest_choice
 from simulator.files.nodes import Node, plain_key
 from simulator.files.quantities import parse_quantity, parse_switch, parse_whole, unit_of
 from simulator.files.shapes import canonical_dtype
 from simulator.hardware import KEYS, Hardware, Value, check_value
 
-_LONG_NAMES = {"weight_stationary": "ws", "output_stationary": "os", "input_stationary": "is"}
+_LONG_NAMES = {dataflow.long_name: name for name, dataflow in DATAFLOWS.items()}
 
 
 def parse_value(name: str, text: str) -> Value:

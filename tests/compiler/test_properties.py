@@ -6,13 +6,13 @@ import numpy as np
 import pytest
 
 from compiler.compilation import compile_workload
-from compiler.pipeline import latency_floor_s, simulate
+from compiler.pipeline import simulate
 from compiler.programs import layer_program, tile_count
 from compiler.workspace import EXHAUSTIVE_LENGTH, new_workspace
 from dse.zoo import load_workload
 from simulator.hardware import DTYPE_BYTES
 from simulator.program import LOAD, NONE
-from tests.random_cases import random_hardware, random_layer
+from tests.random_cases import latency_floor_s, random_hardware, random_layer
 
 
 def cases(count, largest=256, switches=True):

@@ -5,11 +5,13 @@ import torch
 from torch import nn
 
 import dse
-from compiler.pipeline import latency_floor_s, simulate
+from compiler.pipeline import simulate
 from compiler.roofline import roofline_of
 from compiler.workload import Buffer, Kind, Op, Role, Workload, dense_view
+from simulator.dataflow import DATAFLOWS
 from simulator.errors import InfeasibleError
-from simulator.hardware import DATAFLOWS, KEYS, Hardware
+from simulator.hardware import KEYS, Hardware
+from tests.random_cases import latency_floor_s
 
 CHOICES = {
     "array_rows": (1, 4, 16, 24, 128),
@@ -17,7 +19,7 @@ CHOICES = {
     "arrays_per_core": (1, 1, 3),
     "cores": (1, 1, 2, 3),
     "vector_lanes": (1, 16, 1024),
-    "dataflow": DATAFLOWS,
+    "dataflow": list(DATAFLOWS),
     "sram_kib": (2, 16, 100, 30_000),
     "dram_gb_s": (0.1, 8, 1e6),
     "clock_mhz": (200, 1000),

@@ -6,10 +6,11 @@ import random
 import pytest
 
 from compiler.pipeline import simulate
-from compiler.workload import Kind, Role
+from compiler.workload import Kind, Op, Role
+from simulator.dataflow import DATAFLOWS, Dataflow, K, N
 from simulator.errors import InfeasibleError, InputError
-from simulator.hardware import Hardware
-from tests.random_cases import IDEAL_MEMORY, Builder, gemm
+from simulator.hardware import KEYS, Hardware
+from tests.random_cases import IDEAL_MEMORY, Builder, gemm, latency_floor_s
 
 PLAIN_DRAM = {
     "dram_efficiency": 1,
@@ -21,7 +22,7 @@ PLAIN_DRAM = {
 NO_OVERLAP = {"overlap_weight_load": False, "overlap_drain": False}
 
 
-@pytest.mark.parametrize("dataflow", ["ws", "os", "is"])
+@pytest.mark.parametrize("dataflow", DATAFLOWS)
 def test_without_overlap_and_with_ideal_memory_cycles_are_the_closed_form(dataflow):
     rng = random.Random(dataflow)
     for _ in range(100):
@@ -130,7 +131,7 @@ def test_a_model_with_no_op_takes_no_time():
     assert (report.cycles, report.utilization, report.power_w, report.layers.num_rows) == (0, 0, 0, 0)
 
 
-@pytest.mark.parametrize("dataflow", ["ws", "os", "is"])
+@pytest.mark.parametrize("dataflow", DATAFLOWS)
 def test_overlap_never_makes_a_product_slower(dataflow):
     rng = random.Random(dataflow)
     for _ in range(60):
@@ -138,3 +139,52 @@ def test_overlap_never_makes_a_product_slower(dataflow):
         hardware = Hardware().replace(array_size=rng.choice([8, 32, 128]), dataflow=dataflow, **IDEAL_MEMORY)
         both = simulate(workload, hardware).cycles
         assert all(both <= simulate(workload, hardware.replace(**{key: False})).cycles for key in NO_OVERLAP)
+
+
+def test_a_new_dataflow_is_one_entry(monkeypatch):
+    """Weights that lie the other way round: on a transposed array, all but the shifting is as it is for `ws`."""
+    monkeypatch.setitem(DATAFLOWS, "turned", Dataflow("turned_weights", along_rows=N, along_cols=K))
+    monkeypatch.setitem(KEYS, "dataflow", KEYS["dataflow"]._replace(choices=tuple(DATAFLOWS)))
+    hardware = Hardware(array_rows=8, array_cols=24, dataflow="turned", **NO_OVERLAP, **IDEAL_MEMORY)
+    report = simulate(workload := gemm(m := 100, k := 50, n := 70), hardware)
+    assert report.cycles == math.ceil(n / 8) * math.ceil(k / 24) * (2 * 8 + 24 + m - 2)
+    assert latency_floor_s(workload, hardware) == pytest.approx(report.latency_s, rel=1e-4)
+    plain = simulate(workload, hardware.replace(array_rows=24, array_cols=8, dataflow="ws"))
+    assert report.energy_by_unit_j["sram"] == pytest.approx(plain.energy_by_unit_j["sram"])
+
+
+def test_a_first_layer_that_mostly_waits_for_the_start_is_bound_by_latency():
+    prompt = simulate(gemm(256, 256, 256), Hardware())
+    late = simulate(gemm(256, 256, 256), Hardware(start_ns=1e6))
+    assert (prompt.layers["bound"].to_pylist(), late.layers["bound"].to_pylist()) == (["array"], ["latency"])
+    assert late.cycles == prompt.cycles + 10**6
+
+
+@pytest.mark.parametrize("read", [0, 256])
+def test_an_update_in_place_reads_and_writes_what_its_rule_says(read):
+    builder = Builder()
+    cache, rows = builder.tensor((1000, 64)), builder.tensor((4, 64))
+    touched = [[read, 64], None, [256, 64]]
+    builder.ops.append(Op("index_copy", Kind.MOVE, (cache, rows), (cache,), attrs={"touched": touched}))
+    assert simulate(builder.finish(cache), Hardware()).dram_bytes == read + 256 + 256
+
+
+def test_a_host_op_is_not_said_to_run_on_the_array():
+    builder = Builder()
+    workload = builder.finish(builder.op("unknown", Kind.HOST, [builder.tensor((64,))], (64,)))
+    assert simulate(workload, Hardware()).layers["mapping"].to_pylist() == ["host"]
+
+
+def test_without_reuse_of_tiles_attention_loads_its_keys_for_each_tile_of_queries():
+    builder = Builder()
+    operands = [builder.tensor((1, 1, length, 32)) for length in (8192, 256, 256)]
+    workload = builder.finish(builder.op("attention", Kind.ATTENTION, operands, (1, 1, 8192, 32), scale=1.0))
+    once = 2 * (8192 + 256) * 32
+    assert simulate(workload, Hardware(sram_kib=128)).dram_bytes == once
+    assert simulate(workload, Hardware(sram_kib=128, reuse_tiles=False)).dram_bytes >= once + 2 * 256 * 32
+
+
+def test_the_constructor_of_hardware_takes_what_replace_takes():
+    assert Hardware(array_size=64) == Hardware(array_rows=64, array_cols=64)
+    with pytest.raises(InputError, match="did you mean 'sram_kib'"):
+        Hardware(sram_kb=64)

@@ -7,7 +7,8 @@ from torch import nn
 from torch.nn import functional
 
 from compiler.frontends.pytorch import record
-from simulator.hardware import DATAFLOWS, DTYPE_BYTES, KEYS, Hardware
+from simulator.dataflow import DATAFLOWS
+from simulator.hardware import DTYPE_BYTES, KEYS, Hardware
 
 SWITCHES = [name for name, key in KEYS.items() if key.type is bool]
 
@@ -19,7 +20,7 @@ def random_hardware(rng):
         arrays_per_core=rng.choice([1, 1, 2, 3]),
         cores=rng.choice([1, 1, 1, 2, 3, 4, 6]),
         vector_lanes=rng.choice([1, 8, 64, 1024]),
-        dataflow=rng.choice(DATAFLOWS),
+        dataflow=rng.choice(list(DATAFLOWS)),
         sram_kib=rng.choice([1, 2, 2, 3, 4, 8, 16, 64, 1024]),
         dram_gb_s=rng.choice([0.1, 2, 16, 1000]),
         dram_latency_ns=rng.choice([0, 5, 100, 2000]),

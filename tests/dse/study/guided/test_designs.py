@@ -3,11 +3,11 @@ import itertools
 import numpy as np
 import pytest
 
-from compiler.pipeline import latency_floor_s
 from dse.study.guided.designs import Designs
 from dse.study.guided.priors import PriorModel
 from simulator.area import area_mm2
 from tests.dse.study.studies import small_experiment, suite_of
+from tests.random_cases import latency_floor_s
 
 SPACE = {
     "array_size": (8, 24, 64),
