@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from enum import StrEnum
+from functools import lru_cache
 from itertools import islice, tee
 from typing import NamedTuple
 
@@ -100,7 +101,7 @@ class Suite:
             yield self._outcome(self.hardware_at(point), list(islice(results, len(parts))))
 
     def hardware_at(self, point: Point) -> Hardware:
-        return self.experiment.hardware.replace(**dict(point))
+        return _design(self.experiment.hardware, point)
 
     def run_job(self, job: Job) -> Pair | Served:
         point, part = job
@@ -145,6 +146,11 @@ class Suite:
                 if pair.state == state:
                     return Outcome(state, f"{part or 'serving'}: {pair.reason}", metrics, pairs)
         return Outcome(State.COMPLETE, None, metrics, pairs)
+
+
+@lru_cache(maxsize=8)  # Every model of the suite asks for it in turn.
+def _design(base: Hardware, point: Point) -> Hardware:
+    return base.replace(**dict(point))
 
 
 def failure(reason: str) -> Pair:
