@@ -17,7 +17,7 @@ from torch.export import ExportedProgram
 from torch.export.passes import move_to_device_pass
 
 from compiler.frontends.exported_inputs import input_shapes, make_inputs
-from compiler.frontends.pytorch import capture
+from compiler.frontends.pytorch import capture, private
 from compiler.workload import Workload
 from simulator.errors import InputError
 
@@ -135,7 +135,7 @@ class _Replay(nn.Module):
     def _layer_at(self, path: str) -> nn.Module | None:
         layer: nn.Module = self
         for name in filter(None, path.split(".")):
-            layer = layer._modules.setdefault(name, _Layer()) or layer
+            layer = private.children_of(layer).setdefault(name, _Layer()) or layer
         return None if layer is self else layer
 
     def forward(self, *inputs: Any) -> Any:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
-from torch.utils import _pytree as pytree
 
+from compiler.frontends.pytorch.private import pytree
 from simulator.errors import InputError
 from simulator.files.shapes import parse_inputs
 

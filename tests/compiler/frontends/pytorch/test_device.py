@@ -3,8 +3,10 @@
 import copy
 import io
 import pickle
+import re
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 import torch
@@ -206,7 +208,7 @@ def test_compiled_outside_a_session(options):
 
 def test_another_torch_is_refused_clearly():
     with pytest.raises(dse.InputError, match=r"torch 2\.9\.0 is installed; run: pip install 'torch==2\.14\.\*'"):
-        private.check_torch_version("2.9.0")
+        private.version.check_torch_version("2.9.0")
 
 
 FRESH_PROCESS = """
@@ -243,3 +245,11 @@ except ZeroDivisionError:
 def test_late_registration_changes_nothing_for_the_cpu_and_survives_a_failing_hook(tmp_path):
     done = subprocess.run([sys.executable, "-c", FRESH_PROCESS], capture_output=True, text=True, cwd=tmp_path)
     assert (done.returncode, done.stdout) == (0, "survived\n"), done.stderr
+
+
+def test_pytorchs_private_modules_are_used_in_one_package():
+    package = Path(private.__file__).parent
+    sources = [path for top in ("compiler", "dse") for path in (package.parents[3] / top).rglob("*.py")]
+    # An operator's name may start with an underscore too; the dispatcher shows those to every recorder.
+    uses = re.compile(r"\btorch(?!\.ops\.)(\.\w+)*(\.| import )_[A-Za-z]")
+    assert {path.parent for path in sources if uses.search(path.read_text())} == {package}
