@@ -27,6 +27,7 @@ _HEADINGS = {
     **{name: name.lower() for name in PRODUCT},
 }
 _RATIO = re.compile(r"(\d+) *: *(\d+)(:00)?")  # A spreadsheet takes 2:4 for a time, and saves it as 02:04:00.
+_MEANT_AS_SIZE = re.compile(r"[^\w#]*(\d|(nan|inf)$)", re.IGNORECASE)  # Also "-4", ".5" and "(8)", but no "#2".
 
 
 class Layer(NamedTuple):
@@ -67,7 +68,8 @@ def _resplit(row: Row) -> Row:
     if len(row.cells) == 1 and row.cells[0].strip(",;\t"):
         cells = [cell.strip() for cell in re.split(r"[,;\t]", row.cells[0].rstrip(",;\t"))]
         for parts in (cells, row.cells[0].split()):
-            if sum(map(is_number, parts)) >= len(PRODUCT):
+            is_cut_short = len(parts) > 2 and all(map(is_number, parts[1:]))  # To be refused, and no title.
+            if is_cut_short or sum(map(is_number, parts)) >= len(PRODUCT):
                 return Row(row.line, parts)
     return row
 
@@ -100,7 +102,7 @@ def _is_same_header(row: Row, header: list[str]) -> bool:
 def _is_title_or_total(row: Row) -> bool:
     if column_name(row.cells[0]) in ("total", "totals", "grand_total", "subtotal"):
         return True
-    return len(row.cells) <= len(PRODUCT) and not any(cell[:1].isdigit() for cell in row.cells[1:])
+    return len(row.cells) <= len(PRODUCT) and not any(map(_MEANT_AS_SIZE.match, row.cells[1:]))
 
 
 def _find_layout(header: list[str], first: Row) -> tuple[_Layout, list[str]]:

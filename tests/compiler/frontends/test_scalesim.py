@@ -59,6 +59,8 @@ def test_however_it_was_typed(read, content):
         (",Layer,M,N,K\n0,qk,10,20,30\n", "read by their headings"),
         (PRODUCTS + "Total,10,20,30\n", "'Total'"),
         (PRODUCTS + "Decoder,,,\n", "'Decoder'"),
+        (PRODUCTS + "Stage 1 of 2\n", "'Stage 1 of 2'"),
+        (PRODUCTS + "Decoder,(part 2),---\n", "'Decoder'"),
     ],
 )
 def test_what_is_left_out_is_said_once(read, content, note):
@@ -80,6 +82,10 @@ def test_what_is_left_out_is_said_once(read, content, note):
         (PRODUCTS + "a,1.5,20,30\n", "line 3: M: '1.5' is not a whole number"),
         (PRODUCTS + "a,1e9,1e9,1\n", "line 3: a: a tensor .* past the limit"),
         (PRODUCTS + "a,1e6,1e6,1e6\n" * 5, "line 7: a: the topology is past the limit"),
+        *(
+            (f"{PRODUCTS}{row}\nb,1,2,3\n", "line 3: [MNK]")
+            for row in ("fc2,-4,-8", "fc2,+4,+8", "fc2,.5", "fc2,(4),(8)", "fc2,NaN,NaN", "fc2;4;8", "fc2 4 8")
+        ),
         (HEADER, "no layers found"),
     ],
 )
