@@ -40,6 +40,11 @@ def work_of(per_element: Work, elements: int) -> Work:
     return Work(per_element.simple * elements, per_element.special * elements)
 
 
+def antialiased_taps(taps: int, before: int, after: int) -> int:
+    """Along one axis. The filter widens by the factor that the image shrinks."""
+    return max(taps, -(-taps * before // after))
+
+
 def halvings(count: int) -> int:
     return max(count - 1, 1).bit_length()
 

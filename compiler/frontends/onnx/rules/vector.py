@@ -10,6 +10,7 @@ from compiler.vector_work import (
     BILINEAR_SAMPLE,
     BILINEAR_TAPS,
     PER_ELEMENT,
+    antialiased_taps,
     fourier_work,
     sorting_work,
     suppression_work,
@@ -102,8 +103,9 @@ def _resize(builder: Builder, step: Step) -> None:
         builder.emit(Kind.MOVE, [x], builder.results(like=x))
         return
     resized = [(before, after) for before, after in zip(x.shape, output.shape, strict=True) if before != after]
-    # With antialiasing, the filter widens as the image shrinks.
-    widths = [taps * (math.ceil(before / after) if step.attrs.get("antialias") else 1) for before, after in resized]
+    widths = [
+        antialiased_taps(taps, before, after) if step.attrs.get("antialias") else taps for before, after in resized
+    ]
     builder.emit(Kind.VECTOR, [x], builder.results(like=x), Work(output.elements * math.prod(widths)))
 
 

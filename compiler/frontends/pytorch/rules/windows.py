@@ -6,7 +6,7 @@ from typing import Any
 
 from compiler.frontends.pytorch.call import Call, Step, per_side
 from compiler.frontends.pytorch.rules.table import rule
-from compiler.vector_work import SIMPLE
+from compiler.vector_work import SIMPLE, antialiased_taps
 from compiler.workload import Kind, Work
 
 _TAPS_PER_SIDE = {"linear1d": 2, "bilinear2d": 2, "trilinear3d": 2, "bicubic2d": 4, "lanczos2d": 6}
@@ -93,8 +93,7 @@ def interpolate(call: Call) -> Step:
         source, resampled = resampled, source
     taps = _TAPS_PER_SIDE[call.name.split("_")[1]]
     sizes = zip(source.shape[2:], resampled.shape[2:], strict=True)
-    # An antialiasing filter widens by the factor that the image shrinks.
-    widths = [math.ceil(taps * max(before / after, 1)) if "_aa" in call.name else taps for before, after in sizes]
+    widths = [antialiased_taps(taps, before, after) if "_aa" in call.name else taps for before, after in sizes]
     return call.step(Kind.VECTOR, each=Work(math.prod(widths)), times=resampled.elements)
 
 

@@ -6,6 +6,7 @@ import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+import dse
 from compiler.frontends.onnx.strides import reshaped
 from compiler.workload import Kind, Role, View, Work
 from simulator.errors import InputError
@@ -180,3 +181,15 @@ def test_old_versions_that_the_onnx_package_does_not_infer(read, body, opset):
 def test_shapes_that_do_not_fit_are_refused(read, body, message):
     with pytest.raises(InputError, match=message):
         read(f"(float[1,2,4,4] x) => (y) {{ y = {body} }}", w=(4, 2, 3, 3), wrong=(4, 5, 3, 3), shape=[3, 5])
+
+
+@pytest.mark.parametrize(("mode", "after"), [("linear", 20), ("cubic", 20), ("linear", 17), ("linear", 41)])
+def test_an_antialiasing_filter_is_as_wide_as_pytorchs(read, mode, after):
+    def resize(x):
+        return torch.nn.functional.interpolate(x, (after, after), mode=f"bi{mode}", antialias=True)
+
+    columns = torch.eye(30).view(30, 1, 1, 30).expand(30, 1, 30, 30)
+    taps = int((resize(columns)[:, 0, 0].abs() > 1e-5).sum(0).max())  # The columns that reach one output.
+    text = f'(float[1,1,30,30] x) => (y) {{ y = Resize<mode="{mode}", antialias=1>(x, , , sizes) }}'
+    imported, captured = read(text, sizes=[1, 1, after, after]), dse.capture(resize, torch.rand(1, 1, 30, 30))
+    assert imported.ops[0].work == captured.ops[0].work == Work((after * taps) ** 2)
