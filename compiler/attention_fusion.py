@@ -45,7 +45,7 @@ def work_on_scores(op: Op) -> Work:
 
 def is_constant_scale(op: Op) -> bool:
     """A softmax takes one in at no cost: subtracting the maximum is a multiply-add."""
-    return op.name.lower().rstrip("_") in ("mul", "div") and sum(view.distinct_elements > 1 for view in op.inputs) == 1
+    return bool(op.attrs.get("scaling"))
 
 
 def fuse_attention(graph: Graph) -> Graph:

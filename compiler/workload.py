@@ -68,6 +68,7 @@ class Kind(StrEnum):
     # -> [B, H, queries, d_v]. attrs: scale, causal.
     ATTENTION = "attention"
     # Every input is broadcast to the shape of the one output. Batch norm in `eval()` is of this kind.
+    # attrs["scaling"] is true where one tensor is multiplied or divided by a single number: x * c, x / c.
     ELEMENTWISE = "elementwise"
     # As ELEMENTWISE, but an output element depends on the whole row of inputs[0] along attrs["axes"]: softmax, layer
     # norm, cumulative sum. attrs["softmax"] is true for a plain softmax. Further outputs may hold row statistics.

@@ -1,6 +1,7 @@
 """Ops whose every output element comes from the input elements at the same place."""
 
 from collections.abc import Sequence
+from typing import Any
 
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, present
@@ -36,11 +37,11 @@ WORK: dict[str, Work] = {
 }
 
 
-def emit_elementwise(builder: Builder, step: Step, operands: Sequence[View], per_element: Work) -> None:
+def emit_elementwise(builder: Builder, step: Step, operands: Sequence[View], per_element: Work, **attrs: Any) -> None:
     shape = step.outputs[0].shape
     views = [broadcast(view, shape) for view in operands]
     output = builder.result(step.outputs[0], like=max(views, key=lambda view: view.distinct_elements))
-    builder.emit(Kind.ELEMENTWISE, views, [output], work_of(per_element, output.elements))
+    builder.emit(Kind.ELEMENTWISE, views, [output], work_of(per_element, output.elements), **attrs)
 
 
 def per_channel(builder: Builder, view: View, shape: Sequence[int]) -> View:
@@ -50,7 +51,15 @@ def per_channel(builder: Builder, view: View, shape: Sequence[int]) -> View:
 
 
 def _elementwise(builder: Builder, step: Step) -> None:
-    emit_elementwise(builder, step, builder.operands(step.inputs), _work(step))
+    attrs = {"scaling": True} if _is_scaling(builder, step) else {}
+    emit_elementwise(builder, step, builder.operands(step.inputs), _work(step), **attrs)
+
+
+def _is_scaling(builder: Builder, step: Step) -> bool:
+    if not (step.op == "Mul" or (step.op == "Div" and step.outputs[0].is_real)):  # A division of integers truncates.
+        return False
+    left, right = (tensor.elements > 1 and builder.view(tensor).distinct_elements > 1 for tensor in step.inputs)
+    return left != right and (left or step.op == "Mul")
 
 
 def _work(step: Step) -> Work:

@@ -46,7 +46,17 @@ def pointwise(call: Call) -> Step:
     outputs = call.outputs[:1] if call.name == "log_sigmoid_forward" else call.outputs
     if len(outputs) > 1:
         return call.step(Kind.VECTOR, each=_cost(call))
-    return call.step(Kind.ELEMENTWISE, inputs, outputs, each=_cost(call))
+    step = call.step(Kind.ELEMENTWISE, inputs, outputs, each=_cost(call))
+    if _is_scaling(call):
+        step.attrs["scaling"] = True
+    return step
+
+
+def _is_scaling(call: Call) -> bool:
+    if call.name not in ("mul", "div") or call.get("rounding_mode") or call.output.dtype.is_complex:
+        return False
+    left, right = (isinstance(x, Operand) and x.view.distinct_elements > 1 for x in (call["self"], call["other"]))
+    return left != right and (left or call.name == "mul")
 
 
 def _cost(call: Call) -> Work:
