@@ -5,13 +5,12 @@ from collections.abc import Sequence
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Notes, Step, Tensor, blame, present
 from compiler.frontends.onnx.rules import einsum, elementwise, matrix, movement, pooling, recurrent, rowwise, vector
+from compiler.frontends.tables import joined
 from compiler.workload import Kind, Workload
 
-RULES: dict[str, Rule] = {
-    op: rule
-    for module in (einsum, elementwise, matrix, movement, pooling, recurrent, rowwise, vector)
-    for op, rule in module.RULES.items()
-}
+RULES: dict[str, Rule] = joined(
+    *(module.RULES for module in (einsum, elementwise, matrix, movement, pooling, recurrent, rowwise, vector))
+)
 
 
 def has_rule(step: Step) -> bool:

@@ -6,6 +6,7 @@ from typing import Any
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, present
 from compiler.frontends.onnx.strides import broadcast
+from compiler.frontends.tables import joined
 from compiler.vector_work import EASY_POWERS, PER_ELEMENT, SIMPLE, SPECIAL, work_of
 from compiler.workload import Kind, View, Work
 
@@ -14,27 +15,29 @@ _ONE_SIMPLE = """Abs Add And BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor
 _ONE_SPECIAL = """Acos Acosh Asin Asinh Atan Atanh Cos Cosh Div Erf Exp Expm1 Log Log1p Reciprocal Sin Sinh Sqrt
     Tan Tanh"""
 
-WORK: dict[str, Work] = {
-    **dict.fromkeys(_ONE_SIMPLE.split(), SIMPLE),
-    **dict.fromkeys(_ONE_SPECIAL.split(), SPECIAL),
-    **dict.fromkeys(("Max", "Min", "Sum", "Mean"), SIMPLE),
-    "Relu": PER_ELEMENT["relu"],
-    "Clip": PER_ELEMENT["clamp"],
-    "LeakyRelu": PER_ELEMENT["leaky_relu"],
-    "PRelu": PER_ELEMENT["leaky_relu"],
-    "HardSigmoid": PER_ELEMENT["hardsigmoid"],
-    "HardSwish": PER_ELEMENT["hardswish"],
-    "Sigmoid": PER_ELEMENT["sigmoid"],
-    "Swish": PER_ELEMENT["silu"],
-    "Gelu": PER_ELEMENT["gelu"],
-    **dict.fromkeys(("Celu", "Elu", "Selu"), PER_ELEMENT["elu"]),
-    "Mod": PER_ELEMENT["remainder"],
-    "Pow": PER_ELEMENT["pow"],
-    "Softplus": PER_ELEMENT["softplus"],
-    "Softsign": Work(2, 1),
-    "Mish": PER_ELEMENT["mish"],
-    "Shrink": Work(3),
-}
+WORK: dict[str, Work] = joined(
+    dict.fromkeys(_ONE_SIMPLE.split(), SIMPLE),
+    dict.fromkeys(_ONE_SPECIAL.split(), SPECIAL),
+    dict.fromkeys(("Max", "Min", "Sum", "Mean"), SIMPLE),
+    dict.fromkeys(("Celu", "Elu", "Selu"), PER_ELEMENT["elu"]),
+    {
+        "Relu": PER_ELEMENT["relu"],
+        "Clip": PER_ELEMENT["clamp"],
+        "LeakyRelu": PER_ELEMENT["leaky_relu"],
+        "PRelu": PER_ELEMENT["leaky_relu"],
+        "HardSigmoid": PER_ELEMENT["hardsigmoid"],
+        "HardSwish": PER_ELEMENT["hardswish"],
+        "Sigmoid": PER_ELEMENT["sigmoid"],
+        "Swish": PER_ELEMENT["silu"],
+        "Gelu": PER_ELEMENT["gelu"],
+        "Mod": PER_ELEMENT["remainder"],
+        "Pow": PER_ELEMENT["pow"],
+        "Softplus": PER_ELEMENT["softplus"],
+        "Softsign": Work(2, 1),
+        "Mish": PER_ELEMENT["mish"],
+        "Shrink": Work(3),
+    },
+)
 
 
 def emit_elementwise(builder: Builder, step: Step, operands: Sequence[View], per_element: Work, **attrs: Any) -> None:
@@ -94,4 +97,6 @@ def _dropout(builder: Builder, step: Step) -> None:
         builder.emit(Kind.VECTOR, [data], builder.results(like=data), work_of(PER_ELEMENT["dropout"], data.elements))
 
 
-RULES: dict[str, Rule] = dict.fromkeys(WORK, _elementwise) | {"BatchNormalization": _batch_norm, "Dropout": _dropout}
+RULES: dict[str, Rule] = joined(
+    dict.fromkeys(WORK, _elementwise), {"BatchNormalization": _batch_norm, "Dropout": _dropout}
+)

@@ -5,6 +5,7 @@ import math
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, axis_of, present
 from compiler.frontends.onnx.strides import broadcast, contiguous_run, narrow, permute, select
+from compiler.frontends.tables import joined
 from compiler.workload import Kind, View, Work
 
 
@@ -135,25 +136,25 @@ def _like(builder: Builder, step: Step) -> None:
     step.outputs[0].is_constant = True
 
 
-_VIEWS: dict[str, Rule] = {
-    **dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
-    "Transpose": _transpose,
-    "Expand": _expand,
-    "Split": _split,
-    "Slice": _slice,
-}
+_VIEWS: dict[str, Rule] = joined(
+    dict.fromkeys(("Flatten", "Reshape", "Squeeze", "Unsqueeze"), _reshape),
+    {"Transpose": _transpose, "Expand": _expand, "Split": _split, "Slice": _slice},
+)
 VIEW_OPS = frozenset(_VIEWS)
 
-RULES: dict[str, Rule] = _VIEWS | {
-    **dict.fromkeys(("BitCast", "ConstantOfShape", "MaxUnpool", "OneHot", "Range", "ReverseSequence"), _move),
-    **dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _scatter),
-    **dict.fromkeys(("Compress", "GatherElements"), _indexed_read),
-    **dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _shuffle_blocks),
-    "Concat": _concat,
-    "EyeLike": _like,
-    "Gather": _gather,
-    "GatherND": _gather_nd,
-    "Pad": _pad,
-    "TensorScatter": _update_cache,
-    "Tile": _tile,
-}
+RULES: dict[str, Rule] = joined(
+    _VIEWS,
+    dict.fromkeys(("BitCast", "ConstantOfShape", "MaxUnpool", "OneHot", "Range", "ReverseSequence"), _move),
+    dict.fromkeys(("Scatter", "ScatterElements", "ScatterND"), _scatter),
+    dict.fromkeys(("Compress", "GatherElements"), _indexed_read),
+    dict.fromkeys(("DepthToSpace", "SpaceToDepth"), _shuffle_blocks),
+    {
+        "Concat": _concat,
+        "EyeLike": _like,
+        "Gather": _gather,
+        "GatherND": _gather_nd,
+        "Pad": _pad,
+        "TensorScatter": _update_cache,
+        "Tile": _tile,
+    },
+)

@@ -68,7 +68,5 @@ def _group_norm(builder: Builder, step: Step) -> None:
     _emit(builder, step, [x, *(per_channel(builder, view, shape) for view in affine)], [output], range(2, len(shape)))
 
 
-RULES: dict[str, Rule] = dict.fromkeys(_WORK, _rowwise) | {
-    "InstanceNormalization": _instance_norm,
-    "GroupNormalization": _group_norm,
-}
+_BY_CHANNEL: dict[str, Rule] = {"InstanceNormalization": _instance_norm, "GroupNormalization": _group_norm}
+RULES: dict[str, Rule] = {op: _BY_CHANNEL.get(op, _rowwise) for op in _WORK}

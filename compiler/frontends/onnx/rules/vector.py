@@ -5,6 +5,7 @@ from collections.abc import Callable
 
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, present
+from compiler.frontends.tables import joined
 from compiler.vector_work import (
     ADAPTIVE_SAMPLES_PER_SIDE,
     BILINEAR_SAMPLE,
@@ -59,22 +60,24 @@ def _fourier(step: Step) -> Work:
     return fourier_work(transforms * length, length, is_complex=signal.shape[-1] == 2)
 
 
-_FORMULAS: dict[str, Formula] = {
-    **dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"), _per_element(Work(1))),
-    **dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "Col2Im"), _per_element(Work(1))),
-    **dict.fromkeys(("ArgMax", "ArgMin", "NonZero", "ReduceL1", "ReduceSumSquare"), _per_element(Work(2))),
-    **dict.fromkeys(("GlobalLpPool", "ReduceL2"), _per_element(Work(2), Work(0, 1))),
-    **dict.fromkeys(("DFT", "STFT"), _fourier),
-    "Bernoulli": _per_element(PER_ELEMENT["draw"]),
-    "Multinomial": _per_element(PER_ELEMENT["shaped_draw"]),
-    "ReduceLogSum": _per_element(Work(1), Work(0, 1)),
-    "ReduceLogSumExp": _per_element(Work(3, 1), Work(1, 1)),
-    "GridSample": _grid_sample,
-    "MaxRoiPool": lambda step: Work(step.inputs[0].elements + step.outputs[0].elements),
-    "NonMaxSuppression": _suppression,
-    "TopK": _top_k,
-    "Unique": lambda step: sorting_work(step.inputs[0].elements, step.inputs[0].elements),
-}
+_FORMULAS: dict[str, Formula] = joined(
+    dict.fromkeys(("ReduceMax", "ReduceMean", "ReduceMin", "ReduceProd", "ReduceSum"), _per_element(Work(1))),
+    dict.fromkeys(("GlobalAveragePool", "GlobalMaxPool", "Col2Im"), _per_element(Work(1))),
+    dict.fromkeys(("ArgMax", "ArgMin", "NonZero", "ReduceL1", "ReduceSumSquare"), _per_element(Work(2))),
+    dict.fromkeys(("GlobalLpPool", "ReduceL2"), _per_element(Work(2), Work(0, 1))),
+    dict.fromkeys(("DFT", "STFT"), _fourier),
+    {
+        "Bernoulli": _per_element(PER_ELEMENT["draw"]),
+        "Multinomial": _per_element(PER_ELEMENT["shaped_draw"]),
+        "ReduceLogSum": _per_element(Work(1), Work(0, 1)),
+        "ReduceLogSumExp": _per_element(Work(3, 1), Work(1, 1)),
+        "GridSample": _grid_sample,
+        "MaxRoiPool": lambda step: Work(step.inputs[0].elements + step.outputs[0].elements),
+        "NonMaxSuppression": _suppression,
+        "TopK": _top_k,
+        "Unique": lambda step: sorting_work(step.inputs[0].elements, step.inputs[0].elements),
+    },
+)
 
 
 def _vector(builder: Builder, step: Step) -> None:
@@ -121,9 +124,9 @@ def _roi_align(builder: Builder, step: Step) -> None:
     builder.emit(Kind.VECTOR, [x, *others], [output], Work(BILINEAR_SAMPLE * samples), touched=touched)
 
 
-RULES: dict[str, Rule] = {
-    **dict.fromkeys(_GENERATORS, _random),
-    **dict.fromkeys(_FORMULAS, _vector),
-    **dict.fromkeys(("Resize", "Upsample"), _resize),
-    "RoiAlign": _roi_align,
-}
+RULES: dict[str, Rule] = joined(
+    dict.fromkeys(_GENERATORS, _random),
+    dict.fromkeys(_FORMULAS, _vector),
+    dict.fromkeys(("Resize", "Upsample"), _resize),
+    {"RoiAlign": _roi_align},
+)

@@ -6,6 +6,7 @@ from collections.abc import Callable
 
 from compiler.frontends.pytorch import private
 from compiler.frontends.pytorch.call import Call, Step
+from compiler.frontends.tables import joined
 
 Rule = Callable[[Call], Step | list[Step]]
 
@@ -26,7 +27,7 @@ def rule(names: str) -> Callable[[Rule], Rule]:
 
 def by_name(groups: dict[str, object]) -> dict:
     """Spells out a table whose keys are several names."""
-    return {name: value for names, value in groups.items() for name in names.split()}
+    return joined(*(dict.fromkeys(names.split(), value) for names, value in groups.items()))
 
 
 @functools.cache

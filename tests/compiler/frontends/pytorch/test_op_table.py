@@ -10,6 +10,7 @@ from torch.utils.flop_counter import FlopCounterMode
 import dse
 from compiler.frontends.pytorch import private, record, rules
 from compiler.frontends.pytorch.recorder import parts_of
+from compiler.frontends.tables import joined
 from compiler.workload import Kind, Work
 from tests.compiler.frontends.pytorch.replay import check_recording
 
@@ -145,6 +146,19 @@ def test_all_of_core_aten_and_torchvision_is_in_the_table():
     assert len(wanted) > 180
     # One hands a number to Python; the others are a version query and forms for quantized tensors.
     assert missing == {"local_scalar_dense", "cuda_version", "qnms", "qroi_align"}
+
+
+def test_every_rule_names_an_operator_that_can_reach_it():
+    operators = map(private.operator_named, private.operator_names())
+    reached = {rules.name_of(op) for op in operators if not (parts_of(op) or rules.is_view(op))}
+    # Another library's ops exist only once it is imported.
+    assert {name for name in rules.RULES if "::" not in name} - reached == set()
+
+
+def test_a_name_stands_in_a_table_once():
+    assert joined({"Add": 1}, {"Mul": 2}) == {"Add": 1, "Mul": 2}
+    with pytest.raises(ValueError, match="'Add' is in the op table twice"):
+        joined({"Add": 1}, {"Mul": 2}, {"Add": 3})
 
 
 def test_work_is_counted_by_the_formula():
