@@ -7,7 +7,7 @@ from torch import Tensor
 from torch.export import ExportedProgram
 from torch.export.graph_signature import InputKind
 
-from compiler.frontends.pytorch.private import pytree
+from compiler.frontends.pytorch import private
 from simulator.errors import InputError
 from simulator.files.shapes import parse_inputs
 
@@ -75,7 +75,7 @@ def _expression(size: Any) -> Any:
 def make_inputs(program: ExportedProgram, shapes: dict[str, tuple[int, ...]], device: str) -> list[Any]:
     """The saved examples where they fit, since sizes may depend on their values; else seeded noise, or zeros."""
     declared = _declared(program)
-    examples = pytree.tree_leaves(program.example_inputs or ())
+    examples = private.tree_leaves(program.example_inputs or ())
     saved = dict(zip(declared, examples, strict=True)) if len(examples) == len(declared) else {}
     generator = torch.Generator().manual_seed(0)
     inputs = []

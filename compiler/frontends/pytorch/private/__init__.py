@@ -51,7 +51,6 @@ from compiler.frontends.pytorch.private.storages import (
 )
 from compiler.frontends.pytorch.private.tensors import (
     is_held_by_python,
-    pytree,
     storage_key,
     stored_values,
     tree_leaves,
@@ -87,7 +86,6 @@ __all__ = [
     "operator_names",
     "point_at",
     "python_decomposition",
-    "pytree",
     "register_backend",
     "repoint",
     "run_backward_on_calling_thread",

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.multiprocessing.reductions import StorageWeakRef
-from torch.utils import _pytree as pytree
+from torch.utils import _pytree
 
-tree_leaves = pytree.tree_leaves
+tree_leaves = _pytree.tree_leaves
 
 
 def storage_key(tensor: Tensor) -> StorageWeakRef:
