@@ -203,6 +203,12 @@ def tensors_among(value: Any) -> list[Tensor]:
     return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
 
 
+def arguments_of(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    signature = private.signature_of(op)
+    given = {**signature.defaults, **dict(zip(signature.arguments, args, strict=False)), **kwargs}
+    return {name: given.get(name) for name in signature.arguments}
+
+
 def changed_by(op: private.Operator, arguments: dict[str, Any]) -> list[Tensor]:
     signature = private.signature_of(op)
     written = signature.written

@@ -2,12 +2,13 @@
 
 import contextlib
 import re
+import threading
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 from compiler.frontends.pytorch import private, rules
-from compiler.frontends.pytorch.rules.table import name_of, plain_name
+from compiler.frontends.pytorch.rules.table import STEP_NAMES, name_of, plain_name
 from compiler.workload import Work
 from simulator.errors import InputError, nearest_choice
 
@@ -19,10 +20,6 @@ class Override:
     name: str
     work: Work | None = None
     like: Callable[..., Any] | None = None
-
-    @property
-    def is_host(self) -> bool:
-        return self.work is None and self.like is None
 
     def remove(self) -> None:
         OVERRIDES[:] = [override for override in OVERRIDES if override is not self]
@@ -37,17 +34,28 @@ class Override:
 OVERRIDES: list[Override] = []
 
 
+class _Suspension(threading.local):
+    names: frozenset[str] = frozenset()
+
+
+_suspension = _Suspension()
+
+
 def register_op(op: object, *, simple: int = 0, special: int = 0, like: Callable[..., Any] | None = None) -> Override:
     """Gives an op a cost: vector operations for each output element, or that of the PyTorch function `like`.
 
     `simple` counts adds, multiplies and comparisons; `special` counts divisions, roots and exponentials. With neither,
     the op only moves data. `like` takes the op's arguments and returns tensors of the shapes that the op returns.
+    For an op that changes its arguments, it changes the same ones or returns their new values.
     """
     if not all(isinstance(count, int) and count >= 0 for count in (simple, special)):
         raise InputError(f"simple and special must be whole numbers, 0 or more, not {simple!r} and {special!r}")
     if like is not None and (simple or special or not callable(like)):
         raise InputError("give either like=FUNCTION or the counts simple and special")
-    return _enter(Override(_table_name(op), None if like else Work(simple, special), like))
+    name = _table_name(op)
+    if like is not None and name in STEP_NAMES:
+        raise InputError(f"'{name}' is no PyTorch operator, so like= has no arguments to take; give simple and special")
+    return _enter(Override(name, None if like else Work(simple, special), like))
 
 
 def force_host(op: object) -> Override:
@@ -65,8 +73,23 @@ def scoped_to_one_model() -> Iterator[None]:
         OVERRIDES[:] = [override for override in OVERRIDES if id(override) in before or "::" in override.name]
 
 
+@contextlib.contextmanager
+def suspended(name: str) -> Iterator[None]:
+    """Inside, and on this thread, the entries of that name do not apply."""
+    before, _suspension.names = _suspension.names, _suspension.names | {name}
+    try:
+        yield
+    finally:
+        _suspension.names = before
+
+
 def override_for(op: private.Operator) -> Override | None:
-    return next((override for override in reversed(OVERRIDES) if override.name == name_of(op)), None)
+    return override_named(name_of(op))
+
+
+def override_named(name: str) -> Override | None:
+    found = next((override for override in reversed(OVERRIDES) if override.name == name), None)
+    return None if found is None or name in _suspension.names else found
 
 
 def overridden_operators() -> list[private.Operator]:
@@ -85,9 +108,11 @@ def _table_name(op: object) -> str:
     text = op if isinstance(op, str) else private.full_name_of(op)
     dotted = re.sub(r"^(torch\.ops\.)?(\w+)\.", r"\2::", text)  # As PyTorch prints it: "aten.addmm.default".
     name = _plain(dotted if "::" in dotted else f"aten::{dotted}")
+    if name in STEP_NAMES:
+        return name
     known = {_plain(full_name) for full_name in private.operator_names()}
     if name not in known:
-        raise InputError(f"PyTorch has no operator '{text}'; {nearest_choice(name, sorted(known))}")
+        raise InputError(f"PyTorch has no operator '{text}'; {nearest_choice(name, sorted(known | STEP_NAMES))}")
     forms = [private.operator_named(full) for full in private.operator_names() if _plain(full) == name]
     if all(map(rules.is_view, forms)):
         raise InputError(f"'{text}' is a view and has no cost of its own; name the op that reads it")

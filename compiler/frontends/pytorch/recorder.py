@@ -10,12 +10,11 @@ import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
 
-from compiler.frontends.pytorch import cpu_kernels, meta_values, private, rules, whole_ops
-from compiler.frontends.pytorch.call import tensors_among
+from compiler.frontends.pytorch import costed_like, cpu_kernels, meta_values, private, rules, whole_ops
+from compiler.frontends.pytorch.call import arguments_of, tensors_among
 from compiler.frontends.pytorch.expansions import EXPANSIONS
 from compiler.frontends.pytorch.overrides import OVERRIDES, override_for
 from compiler.frontends.pytorch.trace import Trace
-from simulator.errors import InputError
 
 
 class _ThreadState(threading.local):
@@ -59,7 +58,7 @@ class Recorder(private.DispatchMode):
                 return private.run_control_flow(op, *args, **kwargs)
         override = override_for(op) if OVERRIDES else None
         if override and override.like:
-            return self._run_like(override.like, op, args, kwargs)
+            return costed_like.run(override.like, op, args, kwargs, recorder=self, compute=_compute)
         parts = whole_ops.split if whole_ops.has_dropout(op, args) else None if override else parts_of(op)
         if parts:
             if op is torch.ops.aten._grouped_mm.default and args[0].is_meta:
@@ -70,29 +69,12 @@ class Recorder(private.DispatchMode):
             result = op(*args, **kwargs)
             self.trace.see_view(op, args[0] if args else None, result)
             return result
-        signature = private.signature_of(op)
-        given = {**signature.defaults, **dict(zip(signature.arguments, args, strict=False)), **kwargs}
-        arguments = {name: given.get(name) for name in signature.arguments}
+        arguments = arguments_of(op, args, kwargs)
+        costed_like.before_running(op, arguments)
         return self.run(op, arguments, functools.partial(_compute, op, arguments, args, kwargs))
 
     def run(self, op: private.Operator, arguments: dict[str, Any], compute: Callable[[], Any]) -> Any:
         return self.trace.run(op, arguments, compute)
-
-    def _run_like(self, like: Callable[..., Any], op: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        """Records `like`, then puts the op's own numbers into its results."""
-        with private.unobserved():
-            actual = tensors_among(op(*args, **kwargs))
-        with private.mode_pushed(self):
-            result = like(*args, **kwargs)
-        stand_ins, given = tensors_among(result), map(private.storage_key, tensors_among(args))
-        if [(t.shape, t.dtype) for t in stand_ins] != [(t.shape, t.dtype) for t in actual] or (
-            set(given) & set(map(private.storage_key, stand_ins))
-        ):
-            raise InputError(f"the function registered for {op} must return new tensors of the op's shapes and dtypes")
-        with private.unobserved():
-            for stand_in, numbers in zip(stand_ins, actual, strict=True):
-                stand_in.copy_(numbers)
-        return result
 
 
 @functools.cache

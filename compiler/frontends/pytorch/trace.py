@@ -13,10 +13,10 @@ from compiler.frontends.pytorch import private, rules
 from compiler.frontends.pytorch.call import Call, Operand, Step, changed_by, outputs_of, tensors_among
 from compiler.frontends.pytorch.memory import Memory, Origin, distinct_elements, is_plain, numbers_of, reach
 from compiler.frontends.pytorch.module_paths import ModulePaths, state_of
-from compiler.frontends.pytorch.overrides import override_for
+from compiler.frontends.pytorch.overrides import override_for, override_named
 from compiler.frontends.pytorch.whole_ops import recurrence
 from compiler.vector_work import SIMPLE
-from compiler.workload import Kind, Work
+from compiler.workload import Kind
 
 
 class Trace:
@@ -138,7 +138,8 @@ class Trace:
             elements = block.elements * block.dtype.itemsize // value.element_size()
             source, buffer = buffer, self.memory.bind(value, Origin.MADE, elements)
             if elements:
-                self._append([rules.movement.reinterpret(self.memory.whole(source), self.memory.whole(buffer))])
+                step = rules.movement.reinterpret(self.memory.whole(source), self.memory.whole(buffer))
+                self._append([self._as_registered(step)])
                 self._keep_numbers(value)
         return self.memory.operand(value, buffer)
 
@@ -152,7 +153,7 @@ class Trace:
         if not any(operand.elements for operand in written):
             if not (sized_by_data and call.inputs[0].elements):
                 return
-            steps = [rules.fruitless_search(call)]
+            steps = [self._as_registered(rules.fruitless_search(call))]
         else:
             tensors = tensors_among(list(arguments.values())) + outputs
             steps = self._apply_rule(call, all(map(is_plain, tensors)))
@@ -169,15 +170,32 @@ class Trace:
         override = override_for(call.op)
         work = override.work if override else SIMPLE if call.op.namespace == "aten" else None
         looked_at = max(operand.elements for operand in call.inputs)
-        kind = Kind.HOST if work is None else Kind.VECTOR if any(work) else Kind.MOVE
-        self._append([call.step(kind, each=work or Work(), times=looked_at, reference=lambda *_: torch.zeros(1))])
+        step = call.step(Kind.HOST, reference=lambda *_: torch.zeros(1))
+        self._append([rules.at_cost(step, work, looked_at)])
 
     def _apply_rule(self, call: Call, is_strided: bool) -> list[Step]:
         if override := override_for(call.op):
-            return [rules.on_host(call) if override.work is None else rules.at_cost(call, override.work)]
+            return [
+                rules.on_host(call) if override.work is None else rules.at_cost(call.step(Kind.HOST), override.work)
+            ]
         found = rules.rule_for(call.op) if is_strided else None
         steps = (found or rules.on_host)(call)
-        return steps if isinstance(steps, list) else [steps]
+        return [self._as_registered(step, call) for step in (steps if isinstance(steps, list) else [steps])]
+
+    def _as_registered(self, step: Step, call: Call | None = None) -> Step:
+        """A rule may print a step under another name than its operator's, and an entry of that name covers it."""
+        override = override_named(step.name)
+        if override is None:
+            return step
+        if call and override.like:
+            self.notes.append(
+                f"The function registered for '{step.name}' does not cover '{call.name}', which is printed under that "
+                f"name but takes its own arguments; register one for '{call.name}' too."
+            )
+            return step
+        if call and step.kind is Kind.ROWWISE:  # Only that kind gives a reference its rows as a matrix.
+            step.reference = call.step(Kind.HOST).reference
+        return rules.at_cost(step, override.work)
 
     def _place(self, op: private.Operator, tensor: Tensor, in_place: bool) -> Operand:
         """The operand that an op writes. Only a whole activation that is overwritten gets a new buffer."""

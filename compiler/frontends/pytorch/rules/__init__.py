@@ -1,5 +1,6 @@
 """How each PyTorch op is costed: as matrix work, vector work or data movement, or not at all for a view."""
 
+import dataclasses
 import functools
 
 import torch
@@ -8,7 +9,7 @@ from compiler.frontends.pytorch import private
 from compiler.frontends.pytorch.call import Call, Step
 from compiler.frontends.pytorch.rules import attention, elementwise, matrix, movement, norms, vector, vision, windows
 from compiler.frontends.pytorch.rules.table import RULES, Rule, name_of
-from compiler.vector_work import SIMPLE
+from compiler.vector_work import SIMPLE, work_of
 from compiler.workload import Kind, Work
 
 __all__ = ["attention", "matrix", "movement", "name_of", "norms", "vision", "windows"]
@@ -65,8 +66,11 @@ def on_host(call: Call) -> Step:
     return step
 
 
-def at_cost(call: Call, work: Work) -> Step:
-    return call.step(Kind.VECTOR if any(work) else Kind.MOVE, each=work)
+def at_cost(step: Step, each: Work | None, times: int | None = None) -> Step:
+    """The step at a flat cost, by default for each element of its first output; with None, on the host."""
+    kind = Kind.HOST if each is None else Kind.VECTOR if any(each) else Kind.MOVE
+    work = work_of(each or Work(), step.outputs[0].elements if times is None else times)
+    return dataclasses.replace(step, kind=kind, work=work, attrs={})
 
 
 def is_sized_by_data(call: Call) -> bool:

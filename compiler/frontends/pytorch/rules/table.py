@@ -11,6 +11,8 @@ from compiler.frontends.tables import joined
 Rule = Callable[[Call], Step | list[Step]]
 
 RULES: dict[str, Rule] = {}
+# What rules print that is the name of no operator.
+STEP_NAMES = frozenset(("convert", "convolution_weight_gradient", "reinterpret"))
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:
