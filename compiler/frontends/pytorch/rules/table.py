@@ -6,10 +6,13 @@ from collections.abc import Callable
 
 from compiler.frontends.pytorch import private
 from compiler.frontends.pytorch.call import Call, Step
+from compiler.frontends.tables import joined
 
 Rule = Callable[[Call], Step | list[Step]]
 
 RULES: dict[str, Rule] = {}
+# What rules print that is the name of no operator.
+STEP_NAMES = frozenset(("convert", "convolution_weight_gradient", "reinterpret"))
 
 
 def rule(names: str) -> Callable[[Rule], Rule]:
@@ -26,7 +29,7 @@ def rule(names: str) -> Callable[[Rule], Rule]:
 
 def by_name(groups: dict[str, object]) -> dict:
     """Spells out a table whose keys are several names."""
-    return {name: value for names, value in groups.items() for name in names.split()}
+    return joined(*(dict.fromkeys(names.split(), value) for names, value in groups.items()))
 
 
 @functools.cache
