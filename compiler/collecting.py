@@ -1,5 +1,6 @@
 """Keeping Python's garbage collector from walking, again and again, many objects that hold no cycles."""
 
+import atexit
 import contextlib
 import gc
 from collections.abc import Iterator
@@ -29,3 +30,9 @@ def loading_for_good() -> Iterator[None]:
 def collect_seldom() -> None:
     """For a process of our own that keeps every trial."""
     gc.set_threshold(OBJECTS_BETWEEN_COLLECTIONS)
+
+
+def skip_collecting_at_exit() -> None:
+    """With Numba or Ray loaded, the last collections are a good part of a short command."""
+    atexit.unregister(gc.freeze)
+    atexit.register(gc.freeze)

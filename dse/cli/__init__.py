@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
+from compiler.collecting import skip_collecting_at_exit
 from dse import __version__
 from dse.names import printable
 from simulator.errors import InputError, ModelingWarning, nearest_choice
@@ -31,6 +32,7 @@ class _Parser(argparse.ArgumentParser):
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    skip_collecting_at_exit()
     words = list(sys.argv[1:] if argv is None else argv)
     if isinstance(sys.stdout, io.TextIOWrapper):  # Not every terminal can show mm² or µs.
         sys.stdout.reconfigure(errors="backslashreplace")
