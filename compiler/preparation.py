@@ -15,8 +15,6 @@ from compiler.layers import Layer
 from compiler.residency import Plan, Tensor, candidates, plan_ladder, stripe_bytes
 from compiler.schedule import FACTS, LEAD, Problem
 from compiler.workload import Role, Workload
-from simulator.errors import InputError
-from simulator.files.limits import MAX_ACTIVATION_ELEMENTS, MAX_MACS
 from simulator.hardware import DTYPE_BYTES, Hardware
 from simulator.program import NONE
 
@@ -73,7 +71,7 @@ def ways_to_compile(workload: Workload, hardware: Hardware) -> list[Hardware]:
 
 
 def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
-    _check_sizes(workload)
+    workload.check_sizes()
     graph = fusion.fuse(workload, hardware)
     all_layers = layers.layers_of(graph, hardware)
     tensors = (
@@ -99,19 +97,6 @@ def _prepare(workload: Workload, hardware: Hardware) -> Prepared:
     stacks, carried = np.array([plan.stack_bytes for plan in plans]), np.array([plan.carried_bytes for plan in plans])
     problem = Problem(kernels, kernel_of, stacks, carried, _leads(plans, tensors, hardware.cores), facts)
     return Prepared(graph, all_layers, plans, prefetchable, problem)
-
-
-def _check_sizes(workload: Workload) -> None:
-    if workload.macs > MAX_MACS:
-        raise InputError(f"the model has {workload.macs:.3g} MACs and the limit is {MAX_MACS:.3g}; use a smaller input")
-    for op in workload.ops:
-        if (
-            elements := max((view.elements for view in (*op.inputs, *op.outputs)), default=0)
-        ) > MAX_ACTIVATION_ELEMENTS:
-            raise InputError(
-                f"{op.label} has a tensor of {elements:.3g} elements and the limit is {MAX_ACTIVATION_ELEMENTS:.3g}; "
-                "use a smaller input"
-            )
 
 
 def _prefetchable(graph: Graph, layer: Layer, excluded: set[int]) -> tuple[int, ...]:

@@ -154,7 +154,8 @@ def _cost_through(
             memo.routes[layer, next_prefetched].solution = index
             memo.routes[layer, next_prefetched].prefetched = prefetched
         if prefetched and memo.solutions[index].budget_bytes == machine.sram_bytes:
-            # More room would not have helped, so streaming the weights can only add their time on the bus.
+            # More room would not have helped, so streaming the weights only adds their time on the bus. This
+            # forgoes the odd streamed mapping that the mapper finds by luck, which is worth a fraction of a percent.
             bus_cycles = outcome.dram_cycles + prefetch_cycles(machine, problem.facts[layer])
             least_streamed = _layer_cost(machine, max(outcome.cycles, bus_cycles), bus_cycles, background)
     return best

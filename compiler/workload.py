@@ -15,6 +15,9 @@ from enum import StrEnum
 from functools import cached_property
 from typing import Any, NamedTuple
 
+from simulator.errors import InputError
+from simulator.files.limits import MAX_ACTIVATION_ELEMENTS, MAX_MACS
+
 
 class Role(StrEnum):
     INPUT = "input"  # Given by the caller, in DRAM.
@@ -158,6 +161,18 @@ class Workload:
     @cached_property
     def _host_ops(self) -> tuple[str, ...]:
         return tuple(op.label for op in self.ops if op.kind is Kind.HOST)
+
+    def check_sizes(self) -> None:
+        """Refuses a model whose counts would overflow."""
+        if self.macs > MAX_MACS:
+            raise InputError(f"the model has {self.macs:.3g} MACs and the limit is {MAX_MACS:.3g}; use a smaller input")
+        for op in self.ops:
+            elements = max((view.elements for view in (*op.inputs, *op.outputs)), default=0)
+            if elements > MAX_ACTIVATION_ELEMENTS:
+                raise InputError(
+                    f"{op.label} has a tensor of {elements:.3g} elements and the limit is "
+                    f"{MAX_ACTIVATION_ELEMENTS:.3g}; use a smaller input"
+                )
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Writes an Arrow file, which can be named wherever a model can."""

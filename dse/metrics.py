@@ -41,7 +41,9 @@ def model_metrics() -> tuple[str, ...]:
 
 
 # `Suite` works these out by name, so another would be accepted and never known.
-assert metrics_from(Source.CHIP, Source.SERVING) == ("area_mm2", "p99_latency_s"), "compute it in Suite._outcome first"
+assert metrics_from(Source.CHIP, Source.SERVING) == ("area_mm2", "p99_latency_s"), (
+    "compute it in Suite._outcome, then list it"
+)
 
 
 def bare(metric: str) -> str:

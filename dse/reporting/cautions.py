@@ -55,6 +55,8 @@ def _improves(subject: Subject, step: Step) -> bool:
 
 def _outcome_text(subject: Subject, step: Step) -> str:
     experiment = subject.experiment
+    if step.outcome.state == State.FAILED:
+        return "could not be simulated"
     if not step.outcome.meets({}):
         return "does not run the suite"
     text = f"gives {effect_text(step, [*experiment.minimize, *merits(experiment)], experiment)}"

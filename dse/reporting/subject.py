@@ -57,9 +57,8 @@ class Subject:
         points = {(key, value): tuple(sorted((self.point | {key: value}).items())) for key, value in settings}
         new = [point for point in dict.fromkeys(points.values()) if point not in self._known]
         if self._evaluate:
-            with contextlib.suppress(StudyError):  # What workers fail at is done here, so the page is the same.
-                outcomes = zip(new, self._evaluate(new), strict=True)
-                self._known.update((point, outcome) for point, outcome in outcomes if outcome.state != State.FAILED)
+            with contextlib.suppress(StudyError):  # Without the workers, the rest is done here.
+                self._known.update(zip(new, self._evaluate(new), strict=True))
         new = [point for point in new if point not in self._known]
         self._known.update(zip(new, self.study.suite.evaluate_points(new), strict=True))
         return {setting: self._known[point] for setting, point in points.items()}

@@ -12,7 +12,9 @@ from pathlib import Path
 import filelock
 import yaml
 
+from dse.experiment import Experiment
 from dse.experiment_file import experiment_to_dict
+from dse.study import StudyError
 from dse.study.evaluation import State, Suite
 from dse.study.journal import JOURNAL, Journal
 from dse.study.provenance import changes_to_libraries, changes_to_study
@@ -41,16 +43,11 @@ def claimed(folder: Path, suite: Suite) -> Iterator[Journal]:
     except OSError as error:
         raise InputError(f"cannot write to {folder}: {error.strerror}; choose another folder with --out") from None
     try:
-        journal = _open_journal(folder, suite)
-        (folder / WORKLOADS).mkdir(exist_ok=True)
-        for draft in (*folder.glob(".*.*.draft"), *folder.glob(f"{WORKLOADS}/.*.*.draft")):  # Of a run that was killed.
-            draft.unlink(missing_ok=True)
-        for workload in (workload for batches in suite.workloads.values() for workload in batches):
-            _write_whole(workload_path(folder, workload.digest), workload.save)  # This also mends a damaged one.
-        resolved = yaml.safe_dump(
-            experiment_to_dict(journal.experiment), sort_keys=False, allow_unicode=True, default_flow_style=None
-        )
-        write_file(folder / EXPERIMENT, resolved.encode())
+        try:
+            journal = _open_journal(folder, suite)
+            _write_inputs(folder, suite, journal.experiment)
+        except OSError as error:
+            raise StudyError(f"cannot write to {folder}: {error}") from error
         yield journal
     finally:
         lock.release()
@@ -80,6 +77,18 @@ def write_results(study: Study) -> None:
         write_file(study.folder / BEST, f"# Trial {study.best}\n{hardware_to_yaml(study.hardware())}".encode())
 
 
+def _write_inputs(folder: Path, suite: Suite, experiment: Experiment) -> None:
+    (folder / WORKLOADS).mkdir(exist_ok=True)
+    for draft in (*folder.glob(".*.*.draft"), *folder.glob(f"{WORKLOADS}/.*.*.draft")):  # Of a run that was killed.
+        draft.unlink(missing_ok=True)
+    for workload in (workload for batches in suite.workloads.values() for workload in batches):
+        _write_whole(workload_path(folder, workload.digest), workload.save)  # This also mends a damaged one.
+    resolved = yaml.safe_dump(
+        experiment_to_dict(experiment), sort_keys=False, allow_unicode=True, default_flow_style=None
+    )
+    write_file(folder / EXPERIMENT, resolved.encode())
+
+
 def _drivers_lock(folder: Path) -> filelock.BaseFileLock:
     return filelock.FileLock(folder / ".lock", timeout=0)  # The system frees it when its holder dies.
 
@@ -103,6 +112,7 @@ def _open_journal(folder: Path, suite: Suite) -> Journal:
             if experiment != journal.experiment:
                 journal.append_header(experiment)
             return journal
+        journal.keep_copy_if_damaged()
     write_file(folder / JOURNAL, Journal.header_line(uuid.uuid4().hex[:16], experiment))
     return Journal(folder)
 

@@ -7,6 +7,7 @@ treated alike, but with a warning, and the writer first keeps a copy.
 """
 
 import dataclasses
+import itertools
 import json
 import os
 import shutil
@@ -21,7 +22,7 @@ from dse.study.evaluation import PAIR_FIGURES, Outcome, Pair, State, Trial
 from simulator.errors import InputError, ModelingWarning
 from simulator.hardware import Hardware
 
-JOURNAL, DAMAGED_JOURNAL = "journal.jsonl", "journal.damaged.jsonl"
+JOURNAL = "journal.jsonl"
 FORMAT_VERSION = 1
 SYNC_INTERVAL_S = 1.0
 FIGURES = (*PAIR_FIGURES, "p99_latency_s")
@@ -84,10 +85,15 @@ class Journal:
         self._append(_line(record))
         self.trials.append(trial)
 
-    def _append(self, line: bytes) -> None:
+    def keep_copy_if_damaged(self) -> None:
+        """Before the lines after the damage are cut off."""
         if self._is_damaged:
-            shutil.copyfile(self.path, self.path.with_name(DAMAGED_JOURNAL))
+            copies = (self.path.with_suffix(f".damaged-{number}.jsonl") for number in itertools.count(1))
+            shutil.copyfile(self.path, next(copy for copy in copies if not copy.exists()))
             self._is_damaged = False
+
+    def _append(self, line: bytes) -> None:
+        self.keep_copy_if_damaged()
         with self.path.open("r+b") as file:
             if file.seek(0, os.SEEK_END) != self._sound_bytes:
                 file.truncate(self._sound_bytes)
@@ -112,6 +118,8 @@ class Journal:
                 self.study_id, self.experiment = record["study"], _experiment_of(record["experiment"])
                 self._figures = record["figures"]
                 return True
+        except InputError:
+            pass  # A hardware value that this version does not know, such as a new dataflow.
         except (ValueError, KeyError, TypeError, AttributeError):
             return False
         raise InputError(f"{self.path} was written by a newer npu-dse; upgrade it")

@@ -18,6 +18,7 @@ def load_suite(experiment: Experiment, source: Path | None, on_model: Callable[[
         on_model(model.name)
         try:
             workloads[model.name] = _load(model, experiment.serving.max_batch)
+            workloads[model.name][-1].check_sizes()
         except InputError as error:
             raise InputError(f"{f'{source}: ' if source else ''}models[{index}] ({model.name}): {error}") from None
     resolved = resolve(experiment, workloads)

@@ -49,7 +49,7 @@ def run(
     name, copy = rules.name_of(op), torch.ops.aten.copy_.default
     arguments = arguments_of(op, args, kwargs)
     keywords = {key: value for key, value in kwargs.items() if key not in private.signature_of(op).results}
-    _check_parameters(like, op, args, keywords)
+    keywords = _with_needed_defaults(like, op, args, keywords)
     changes = _Changes(_storages(tensors_among(list(arguments.values()))))
     # Neither what the function draws nor what it overwrites may change the run's numbers.
     with (
@@ -92,15 +92,29 @@ def _noting(changes: _Changes) -> Iterator[None]:
         _running.functions = before
 
 
-def _check_parameters(
+def _with_needed_defaults(
     like: Callable[..., Any], op: private.Operator, args: tuple[Any, ...], keywords: dict[str, Any]
-) -> None:
+) -> dict[str, Any]:
+    """PyTorch leaves out trailing arguments that have their defaults, but the function may ask for them."""
     try:
-        with contextlib.suppress(ValueError):  # PyTorch's built-in functions have no signature.
-            inspect.signature(like).bind(*args, **keywords)
+        signature = inspect.signature(like)
+    except ValueError:  # PyTorch's built-in functions have none.
+        return keywords
+    arguments = arguments_of(op, args, keywords)
+    in_order, keywords = list(arguments.items()), dict(keywords)
+    for position, (name, parameter) in enumerate(signature.parameters.items()):
+        by_position = parameter.kind is parameter.POSITIONAL_OR_KEYWORD
+        if parameter.default is parameter.empty and not (by_position and position < len(args)):
+            if name in arguments and (by_position or parameter.kind is parameter.KEYWORD_ONLY):
+                keywords[name] = arguments[name]
+            elif by_position and position < len(in_order):
+                keywords[name] = in_order[position][1]
+    try:
+        signature.bind(*args, **keywords)
     except TypeError as error:
         taken = ", ".join(private.signature_of(op).arguments)
         raise InputError(f"the function registered for {op} must take its arguments ({taken}): {error}") from None
+    return keywords
 
 
 def _pairs(

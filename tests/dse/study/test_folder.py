@@ -141,14 +141,36 @@ def test_damage_inside_a_journal_is_said_and_kept_and_its_trials_run_again(tmp_p
     journal.write_bytes(damaged := journal.read_bytes().replace(b'{"trial":3,', b'{"trial":3;'))
     with pytest.warns(dse.ModelingWarning, match="damaged after 3 trials"):
         assert study_in_process(whole.folder, experiment).records == whole.records
-    assert (whole.folder / "journal.damaged.jsonl").read_bytes() == damaged
+    assert (whole.folder / "journal.damaged-1.jsonl").read_bytes() == damaged
+
+    # The sound part holds only failed trials, so the study starts afresh.
+    journal.write_bytes(again := damaged.replace(b'"state":"complete"', b'"state":"failed"', 3))
+    with pytest.warns(dse.ModelingWarning, match="damaged"):
+        assert study_in_process(whole.folder, experiment).id != whole.id
+    assert [path.read_bytes() for path in sorted(whole.folder.glob("*damaged*"))] == [damaged, again]
 
 
-def test_a_hardware_key_of_a_later_version_is_not_taken_for_damage(tmp_path):
+@pytest.mark.parametrize("later", [b'"dataflow":"ws","chiplets":2', b'"dataflow":"rs"'])
+def test_hardware_of_a_later_version_is_not_taken_for_damage(tmp_path, later):
     journal = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=2)).folder / "journal.jsonl"
-    journal.write_bytes(journal.read_bytes().replace(b'"cores":1,', b'"cores":1,"chiplets":2,'))
+    journal.write_bytes(journal.read_bytes().replace(b'"dataflow":"ws"', later))
     with pytest.raises(dse.InputError, match="newer npu-dse"):
         dse.load_study(journal.parent)
+
+
+def test_a_folder_that_cannot_take_the_workloads_stops_the_study_in_one_line(tmp_path):
+    (tmp_path / "out").mkdir()
+    (tmp_path / "out" / "workloads").touch()
+    with pytest.raises(StudyError, match="cannot write to"):
+        study_in_process(tmp_path / "out", small_experiment(tmp_path))
+
+
+def test_a_model_past_the_limits_is_refused_before_anything_is_written(tmp_path):
+    experiment = small_experiment(tmp_path)
+    product(1 << 20, 1 << 20, 1 << 20).save(experiment.models[1].model)
+    with pytest.raises(dse.InputError, match=r"models\[1\] \(thin\): the model has .* MACs"):
+        study_in_process(tmp_path / "out", experiment)
+    assert not (tmp_path / "out").exists()
 
 
 def test_running_again_mends_a_saved_workload_and_clears_drafts(tmp_path):

@@ -12,7 +12,7 @@ import pytest
 import dse
 from dse.reporting.page import write_page
 from dse.study import StudyError, private_cluster, workers
-from dse.study.evaluation import Outcome, State, Suite
+from dse.study.evaluation import State, Suite
 from dse.study.search import search
 from tests.dse.study.studies import assert_mlflow_holds, small_experiment, study_in_process, suite_of, trial_rows
 
@@ -83,11 +83,15 @@ def test_the_report_is_the_same_from_workers_from_this_process_and_after_workers
     def lost(points):
         raise StudyError("the Ray cluster failed")
 
-    def overdue(points):
-        return (Outcome(State.FAILED, "timed out", {"area_mm2": 1.0}, {}) for _ in points)
+    on_ray, states = workers.ray_evaluator(study.suite), []
 
-    for evaluate in (workers.ray_evaluator(study.suite), lost, overdue):
-        assert write_page(study, evaluate).read_bytes() == here
+    def watched(points):
+        for outcome in on_ray(points):
+            states.append(outcome.state)
+            yield outcome
+
+    assert write_page(study, watched).read_bytes() == write_page(study, lost).read_bytes() == here
+    assert set(states) == {State.COMPLETE}
 
 
 def test_a_worker_that_dies_costs_only_a_retry(tmp_path):

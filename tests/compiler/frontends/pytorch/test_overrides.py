@@ -247,3 +247,12 @@ def test_only_an_op_costed_like_elementwise_ops_can_join_its_producer():
     with dse.register_op("relu", like=lambda x: x.neg()):
         likened = dse.simulate(dse.capture(model, x), "edge")
     assert (len(counted.layers), len(likened.layers)) == (2, 1)
+
+
+@pytest.mark.parametrize(("module", "slope"), [(torch.nn.LeakyReLU(), 0.01), (torch.nn.LeakyReLU(0.2), 0.2)])
+def test_like_gets_an_argument_that_has_its_default(module, slope):
+    seen = []
+    for like in (lambda x, negative_slope: seen.append(negative_slope) or -x, lambda x, a: seen.append(a) or -x):
+        with dse.register_op("leaky_relu", like=like):
+            assert [op.name for op in dse.capture(module, torch.ones(4)).ops] == ["neg"]
+    assert seen == [slope, slope]
