@@ -81,7 +81,7 @@ def test_what_is_left_out_is_said_once(read, content, note):
         (PRODUCTS + "a,1,200,20,30\n", "line 3: '30' is a number too many"),
         (PRODUCTS + "a,1.5,20,30\n", "line 3: M: '1.5' is not a whole number"),
         (PRODUCTS + "a,1e9,1e9,1\n", "line 3: a: a tensor .* past the limit"),
-        (PRODUCTS + "a,1e6,1e6,1e6\n" * 5, "line 7: a: the topology is past the limit"),
+        (PRODUCTS + "a,1e6,1e6,16000\n" * 5, "line 7: a: the topology is past the limit"),
         *(
             (f"{PRODUCTS}{row}\nb,1,2,3\n", "line 3: [MNK]")
             for row in ("fc2,-4,-8", "fc2,+4,+8", "fc2,.5", "fc2,(4),(8)", "fc2,NaN,NaN", "fc2;4;8", "fc2 4 8")
