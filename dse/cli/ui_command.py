@@ -56,7 +56,7 @@ def _page_of(uri: str, folder: str | None) -> str:
     study = None if folder is None else load_study(folder)
     if study:
         catch_up(study.folder)
-    from dse.study.tracking import runs_page
+    from dse.study.tracking_client import runs_page
 
     return runs_page(uri, study.id if study else None)
 

@@ -12,6 +12,7 @@ import sys
 import threading
 import time
 import warnings
+from importlib import import_module
 from pathlib import Path
 from typing import Self
 
@@ -21,7 +22,8 @@ from dse.study.child import python_module
 from dse.study.folder import is_being_written, mlflow_lock
 from dse.study.journal import Journal
 from dse.study.results import Study
-from dse.study.tracking_place import tracking_uri, without_password
+from dse.study.tracking import Tracker
+from dse.study.tracking_place import database_of, tracking_uri, without_password
 from simulator.errors import ModelingWarning
 
 POLL_INTERVAL_S = 2.0
@@ -30,7 +32,7 @@ PATIENCE_S = 45.0  # For one step. MLflow itself waits 20 s for a locked databas
 
 
 class Follower:
-    """The driver's side. The process starts at once, to import MLflow meanwhile, but writes nothing until `follow`."""
+    """The driver's side. The process starts at once, to load its code meanwhile, but writes nothing until `follow`."""
 
     def __init__(self) -> None:
         self.uri = tracking_uri()
@@ -110,9 +112,10 @@ def _main() -> int:
         os._exit(1)
 
     threading.Thread(target=obey, daemon=True).start()
-    with loading_for_good():
-        from dse.study.tracking import Tracker
     collect_seldom()
+    if not database_of(tracking_uri()):
+        with loading_for_good():
+            import_module("dse.study.tracking_client")
 
     def progressed() -> None:
         print("ok", flush=True)

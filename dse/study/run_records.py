@@ -1,13 +1,19 @@
 """What MLflow shows of a study: a run for each trial, and one that sums them up."""
 
+import time
+from pathlib import Path
 from typing import NamedTuple
 
 from dse.experiment import Experiment
 from dse.metrics import model_metrics
 from dse.names import safe_name
 from dse.study.evaluation import State, Trial
+from dse.study.folder import BEST, EXPERIMENT, REPORT
 from dse.study.results import Study
+from dse.study.search import planned_trials
 from simulator.hardware import MAIN_KEYS
+
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # The UI then opens on runs, not on traces.
 
 
 class RunRecord(NamedTuple):
@@ -17,6 +23,13 @@ class RunRecord(NamedTuple):
     params: dict[str, str]
     metrics: dict[str, float]
     tags: dict[str, str]
+
+
+class Summary(NamedTuple):
+    status: str
+    tags: dict[str, str]
+    curves: list[tuple[str, float, int, int]]  # Key, value, time and step.
+    files: list[Path]
 
 
 def trial_record(experiment: Experiment, study_id: str, trial: Trial) -> RunRecord:
@@ -42,10 +55,28 @@ def trial_record(experiment: Experiment, study_id: str, trial: Trial) -> RunReco
     )
 
 
-def summary_tags(study: Study) -> dict[str, str]:
+def summary_of(study: Study) -> Summary:
+    curves = [
+        (key, value, study.records[trial].finished_ms, trial)
+        for key, steps in _summary_curves(study).items()
+        for trial, value in steps
+    ]
+    files = [file for name in (EXPERIMENT, BEST, REPORT) if (file := study.folder / name).exists()]
+    is_whole = len(study.records) >= planned_trials(study.experiment)
+    return Summary("FINISHED" if is_whole else "KILLED", _summary_tags(study), curves, files)
+
+
+def name_in_bin(name: str) -> str:
+    """A deleted MLflow experiment keeps its name, which no other can then have. So it is given this one."""
+    return f"{name} (deleted {time.strftime('%Y-%m-%d %H:%M:%S')})"
+
+
+def _summary_tags(study: Study) -> dict[str, str]:
     """Tags and not parameters, which MLflow would not let an extended study change."""
     experiment = study.experiment
     return {
+        "study": study.id,
+        "summary": flag(True),
         "trials": str(len(study.records)),
         "best_trial": "none" if study.best is None else str(study.best),
         "minimize": ", ".join(experiment.minimize),
@@ -56,7 +87,7 @@ def summary_tags(study: Study) -> dict[str, str]:
     }
 
 
-def summary_curves(study: Study) -> dict[str, list[tuple[int, float]]]:
+def _summary_curves(study: Study) -> dict[str, list[tuple[int, float]]]:
     """For each objective, the best value so far by trial number, carried on to the last trial."""
     curves = {}
     for metric in study.experiment.minimize:

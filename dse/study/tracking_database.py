@@ -1,6 +1,7 @@
 """MLflow's SQLite store, written directly: the rows that its client would write, at a small part of the cost.
 
-It imports MLflow, so it is for `tracking` alone, which first sets MLflow's environment.
+Importing MLflow alone takes as long as a thousand simulations. It still lays out the database, and its client takes
+over wherever the tables are not those known here.
 """
 
 import contextlib
@@ -8,91 +9,167 @@ import os
 import shutil
 import sqlite3
 import tempfile
+import time
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from functools import partial
+from importlib import metadata
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
+from urllib.request import url2pathname
 
-import mlflow
-from mlflow.store.db.utils import create_sqlalchemy_engine
-from mlflow.store.tracking.dbmodels import models as schema
-
-from dse.study.run_records import RunRecord
+from dse.study.run_records import EXPERIMENT_TAGS, RunRecord, Summary, flag, name_in_bin
+from dse.study.tracking_place import artifacts_beside
 from simulator.cache_folder import cache_folder, write_to_cache
 
-_TEXT_COLUMNS = ("run_uuid", "key", "value")
-_METRIC_COLUMNS = (*_TEXT_COLUMNS, "timestamp", "step", "is_nan")
-_COLUMNS: dict[str, tuple[str, ...]] = {
-    "params": _TEXT_COLUMNS,
-    "tags": _TEXT_COLUMNS,
-    "metrics": _METRIC_COLUMNS,
-    "latest_metrics": _METRIC_COLUMNS,
+LOCK_PATIENCE_S = 20.0  # As MLflow's own.
+WORKSPACE = "default"
+COLUMNS = {
+    "experiments": "experiment_id name artifact_location lifecycle_stage creation_time last_update_time workspace",
+    "experiment_tags": "experiment_id key value",
+    "runs": "run_uuid name status start_time end_time experiment_id artifact_uri lifecycle_stage deleted_time user_id "
+    "source_type source_name entry_point_name source_version",
+    "params": "run_uuid key value",
+    "tags": "run_uuid key value",
+    "metrics": "run_uuid key value timestamp step is_nan",
+    "latest_metrics": "run_uuid key value timestamp step is_nan",
 }
+_RUNS_OF_STUDY = """runs JOIN tags study ON study.run_uuid = runs.run_uuid AND study.key = 'study'
+    JOIN tags wanted ON wanted.run_uuid = runs.run_uuid AND wanted.key = ?
+    WHERE study.value = ? AND runs.experiment_id = ?"""
 
 
-class RunsInDatabase:
-    """Those of one study."""
+class DatabaseStore:
+    """A `tracking.Store`. Each step is one transaction."""
 
-    def __init__(self, uri: str, study_id: str, home: Any) -> None:
-        """`home` is the MLflow experiment."""
-        self._engine, self._study_id = create_sqlalchemy_engine(uri), study_id
-        self._experiment_id, self._artifacts = int(home.experiment_id), home.artifact_location.rstrip("/")
+    def __init__(self, path: Path, study_id: str, experiment_id: int, artifacts: str) -> None:
+        self._path, self._study_id, self._experiment_id, self._artifacts = path, study_id, experiment_id, artifacts
 
-    @staticmethod
-    def knows_the_tables() -> bool:
-        """Whether this MLflow has the columns that are written here. If not, its client has to do the writing."""
-        tables = schema.SqlRun.metadata.tables
-        return all(name in tables and set(tables[name].columns.keys()) == set(own) for name, own in _COLUMNS.items())
+    @classmethod
+    def open(cls, path: Path, study_id: str, name: str) -> Self | None:
+        """None where it takes MLflow's client: for other tables, a workspace, or artifacts that are no plain files."""
+        with _transaction(path) as database:
+            if os.environ.get("MLFLOW_WORKSPACE") or not _has_known_tables(database):
+                return None
+            experiment_id, artifacts = _find_or_create_experiment(database, name, artifacts_beside(path))
+        is_local = (artifacts or "").startswith(("file:///", "/"))
+        return cls(path, study_id, experiment_id, artifacts.rstrip("/")) if is_local else None
+
+    def tag_experiment(self, key: str, value: str) -> None:
+        with _transaction(self._path) as database:
+            _insert(database, "experiment_tags", [(self._experiment_id, key, value)], on_conflict="IGNORE")
 
     def logged(self) -> list[tuple[int, str, bool]]:
-        """Trial, run id and whether it is whole. Also of runs sent through a server, with ids of its choosing."""
-        query = """
-            SELECT trial.value, runs.run_uuid, runs.status FROM runs
-            JOIN tags study ON study.run_uuid = runs.run_uuid AND study.key = 'study'
-            JOIN tags trial ON trial.run_uuid = runs.run_uuid AND trial.key = 'trial'
-            WHERE study.value = ? AND runs.experiment_id = ?"""
-        with self._engine.connect() as connection:
-            rows = connection.exec_driver_sql(query, (self._study_id, self._experiment_id)).all()
-        return [(int(trial), run_id, status != "RUNNING") for trial, run_id, status in rows]
+        with _transaction(self._path) as database:
+            rows = self._runs(database, "trial", "wanted.value, runs.run_uuid, status, lifecycle_stage")
+        return [(int(trial), run_id, state != ["RUNNING", "active"]) for trial, run_id, *state in rows]
 
-    def insert(self, records: dict[int, RunRecord]) -> dict[int, str]:
-        """Whole runs, in one transaction. Gives their ids."""
-        if not records:
-            return {}
+    def write(self, records: Mapping[int, RunRecord], begun: Mapping[int, str]) -> dict[int, str]:
         # Rising ids keep the inserts near one another in the tables' indexes.
-        run_ids = {number: f"{self._study_id}{self._experiment_id:08x}{number:08x}" for number in records}
-        runs, params, tags, metrics = [], [], [], []
-        for run_id, record in zip(run_ids.values(), records.values(), strict=True):
-            runs.append(self._run_row(run_id, record))
-            params += [(run_id, *item) for item in record.params.items()]
-            tags += [(run_id, *item) for item in (record.tags | {"mlflow.runName": record.name}).items()]
-            metrics += [(run_id, key, value, record.time_ms, 0, 0) for key, value in record.metrics.items()]
-        with self._engine.begin() as connection:
-            connection.execute(schema.SqlRun.__table__.insert(), runs)
-            # The many small rows go straight to SQLite: SQLAlchemy takes longer over each than the insert does.
-            for (table, columns), rows in zip(_COLUMNS.items(), (params, tags, metrics, metrics), strict=True):
-                places = ", ".join("?" * len(columns))
-                connection.exec_driver_sql(f"INSERT INTO {table} ({', '.join(columns)}) VALUES ({places})", rows)
+        run_ids = {n: begun.get(n) or f"{self._study_id}{self._experiment_id:08x}{n:08x}" for n in records}
+        with _transaction(self._path) as database:
+            for number, (name, status, time_ms, params, metrics, tags) in records.items():
+                self._write_run(database, run_id := run_ids[number], name, status, time_ms, tags)
+                _insert(database, "params", [(run_id, *item) for item in params.items()])
+                _insert_metrics(database, [(run_id, *item, time_ms, 0, False) for item in metrics.items()])
         return run_ids
 
-    def _run_row(self, run_id: str, record: RunRecord) -> dict[str, Any]:
-        return (
-            {"run_uuid": run_id, "name": record.name, "status": record.status, "experiment_id": self._experiment_id}
-            | {"start_time": record.time_ms, "end_time": record.time_ms, "user_id": "unknown"}
-            | {"source_type": "UNKNOWN", "source_name": "", "entry_point_name": "", "source_version": ""}
-            | {"artifact_uri": f"{self._artifacts}/{run_id}/artifacts"}
-        )
+    def move_tag(self, tag: str, run_ids: set[str]) -> None:
+        with _transaction(self._path) as database:
+            runs = self._runs(database, "study", "runs.run_uuid", "lifecycle_stage = 'active'")
+            tagged = self._runs(database, tag, "runs.run_uuid", "wanted.value = 'true'")
+            changed = (run_ids ^ {run_id for (run_id,) in tagged}) & {run_id for (run_id,) in runs}
+            _insert(database, "tags", [(run_id, tag, flag(run_id in run_ids)) for run_id in changed])
+
+    def write_summary(self, summary: Summary) -> None:
+        with _transaction(self._path) as database:
+            known = self._runs(database, "summary", "runs.run_uuid", "lifecycle_stage = 'active'")
+            run_id = known[0][0] if known else uuid.uuid4().hex
+            self._write_run(database, run_id, "summary", summary.status, _now_ms(), summary.tags)
+            _insert_metrics(database, [(run_id, *point, False) for point in summary.curves])
+        folder = Path(url2pathname(self._artifacts_of(run_id).removeprefix("file://")))
+        folder.mkdir(parents=True, exist_ok=True)
+        for file in summary.files:
+            shutil.copyfile(file, folder / file.name)
+
+    def _runs(self, database: sqlite3.Connection, tag: str, columns: str, condition: str = "1") -> list[Any]:
+        """Those of the study that have the tag, which the columns and the condition know as `wanted`."""
+        query = f"SELECT {columns} FROM {_RUNS_OF_STUDY} AND {condition}"
+        return database.execute(query, (tag, self._study_id, self._experiment_id)).fetchall()
+
+    def _write_run(
+        self, database: sqlite3.Connection, run_id: str, name: str, status: str, time_ms: int, tags: dict[str, str]
+    ) -> None:
+        """A run that exists keeps its start, and the name that someone may have given it."""
+        own = (run_id, name, status, time_ms, time_ms, self._experiment_id, self._artifacts_of(run_id))
+        _insert(database, "runs", [(*own, "active", None, "unknown", "UNKNOWN", "", "", "")], on_conflict="IGNORE")
+        database.execute("UPDATE runs SET status = ?, end_time = ? WHERE run_uuid = ?", (status, time_ms, run_id))
+        _insert(database, "tags", [(run_id, "mlflow.runName", name)], on_conflict="IGNORE")
+        _insert(database, "tags", [(run_id, *item) for item in tags.items()])
+
+    def _artifacts_of(self, run_id: str) -> str:
+        return f"{self._artifacts}/{run_id}/artifacts"
+
+
+@contextlib.contextmanager
+def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
+    """A database that has gone is an error, and is not made again empty."""
+    with contextlib.closing(sqlite3.connect(f"{path.as_uri()}?mode=rw", LOCK_PATIENCE_S, uri=True)) as database:
+        database.execute("BEGIN IMMEDIATE")
+        yield database
+        database.commit()
+
+
+def _has_known_tables(database: sqlite3.Connection) -> bool:
+    return all(
+        {row[1] for row in database.execute(f"PRAGMA table_info({table})")} == set(columns.split())
+        for table, columns in COLUMNS.items()
+    )
+
+
+def _find_or_create_experiment(database: sqlite3.Connection, name: str, artifacts: str) -> tuple[int, str]:
+    """Its id, and where its artifacts go."""
+    named = "name = ? AND workspace = ?"
+    renaming = f"UPDATE experiments SET name = ? WHERE {named} AND lifecycle_stage = 'deleted'"
+    database.execute(renaming, (name_in_bin(name), name, WORKSPACE))
+    query = f"SELECT experiment_id, artifact_location FROM experiments WHERE {named}"
+    if not (found := database.execute(query, (name, WORKSPACE)).fetchone()):
+        _insert(database, "experiments", [(None, name, artifacts, "active", _now_ms(), _now_ms(), WORKSPACE)])
+        found = database.execute(query, (name, WORKSPACE)).fetchone()
+        _insert(database, "experiment_tags", [(found[0], *item) for item in EXPERIMENT_TAGS.items()])
+    return found
+
+
+def _insert_metrics(database: sqlite3.Connection, rows: list[tuple[Any, ...]]) -> None:
+    """By rising step, so that the last of each key is its latest."""
+    _insert(database, "metrics", rows, on_conflict="IGNORE")
+    _insert(database, "latest_metrics", rows)
+
+
+def _insert(
+    database: sqlite3.Connection, table: str, rows: Iterable[tuple[Any, ...]], on_conflict: str = "REPLACE"
+) -> None:
+    columns = COLUMNS[table].split()
+    places = ", ".join("?" * len(columns))
+    database.executemany(f"INSERT OR {on_conflict} INTO {table} ({', '.join(columns)}) VALUES ({places})", rows)
+
+
+def _now_ms() -> int:
+    return time.time_ns() // 1_000_000
 
 
 def create_database(path: Path) -> None:
     """MLflow takes seconds to lay out a database, and a kill in that time ruins it. So a cached one is moved in."""
-    template = cache_folder() / f"mlflow-{mlflow.__version__}.db"
+    template = cache_folder() / f"mlflow-{metadata.version('mlflow')}.db"
     path.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".mlflow", dir=path.parent) as drafts:
         draft = Path(drafts) / "draft.db"
         if template.exists():
             shutil.copyfile(template, draft)
         else:
-            mlflow.MlflowClient(f"sqlite:///{draft}").search_experiments()
+            from dse.study.tracking_client import lay_out_database
+
+            lay_out_database(draft)
             with contextlib.closing(sqlite3.connect(draft)) as connection, connection:
                 connection.execute("DELETE FROM experiments")  # MLflow adds its default again, for the folder in use.
             write_to_cache(template, partial(shutil.copyfile, draft))

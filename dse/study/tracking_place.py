@@ -28,5 +28,10 @@ def database_of(uri: str) -> Path | None:
     return Path(unquote(uri.removeprefix(_SQLITE).partition("?")[0])).absolute() if uri.startswith(_SQLITE) else None
 
 
+def artifacts_beside(database: Path) -> str:
+    """Without a place of their own, a local store's artifacts would follow the working folder."""
+    return (database.parent / "mlartifacts").as_uri()  # MLflow would decode a % in a plain path.
+
+
 def without_password(text: str) -> str:
     return re.sub(r"(?<=://)[^/@\s]*@", "", text)

@@ -11,10 +11,11 @@ import urllib.request
 import pytest
 
 from dse.names import safe_name
-from dse.study import StudyError, follower
+from dse.study import StudyError, follower, tracking_database
 from dse.study.evaluation import Outcome, State, failure
 from dse.study.run_records import trial_record
-from dse.study.tracking_place import sqlite_uri
+from dse.study.tracking import Tracker
+from dse.study.tracking_place import database_of, sqlite_uri
 from tests.dse.study.studies import (
     assert_mlflow_holds,
     mlflow_runs,
@@ -29,8 +30,6 @@ NAMES = ("<script>alert(1)</script>", "=1+1")
 
 
 def log(uri, study):
-    from dse.study.tracking import Tracker
-
     tracker = Tracker(uri, study.id, study.experiment, on_progress=lambda: None)
     tracker.log(study.records)
     tracker.conclude(study)
@@ -51,12 +50,16 @@ def uri(tmp_path):
     return sqlite_uri(tmp_path / "a b%20?" / "mlflow.db")
 
 
+@pytest.fixture(params=["directly", "through the client"])
+def either_way(request, monkeypatch):
+    if request.param != "directly":
+        monkeypatch.setattr(tracking_database.DatabaseStore, "open", lambda *_: None)
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    from dse.study.tracking import create_database
-
     folder = tmp_path_factory.mktemp("server")
-    create_database(folder / "mlflow.db")
+    tracking_database.create_database(folder / "mlflow.db")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
@@ -93,8 +96,12 @@ def test_rows_written_directly_read_back_as_runs_sent_through_a_server(tmp_path,
             {key: value for key, value in run.info if key not in ("run_id", "artifact_uri", "experiment_id")}
             for run in trials
         ]
-        views.append((infos, [run.data.to_dictionary() for run in trials]))
+        home = client_of(place).get_experiment(summary.info.experiment_id)
+        curve = client_of(place).get_metric_history(summary.info.run_id, "best_latency_s")
+        points = sorted((point.step, point.value, point.timestamp) for point in curve)
+        views.append((infos, [run.data.to_dictionary() for run in (*trials, summary)], home.tags, points))
     assert views[0] == views[1]
+    assert len(list(database_of(uri).parent.glob("mlartifacts/*/artifacts/*.yaml"))) == 2
     assert trials[0].data.metrics[f"{safe_name('=1+1')}.latency_s"] == study.value(0, "=1+1.latency_s")
     assert "it broke" in {run.data.tags.get("reason") for run in trials}
 
@@ -111,7 +118,7 @@ def test_runs_that_a_crash_left_half_sent_are_finished_and_not_doubled(tmp_path,
         assert_mlflow_holds(place, "crashed", trial_rows(study.folder))
 
 
-def test_best_and_pareto_tags_and_the_curve_follow_an_extended_study(tmp_path, uri):
+def test_best_and_pareto_tags_and_the_curve_follow_an_extended_study(tmp_path, uri, either_way):
     experiment = small_experiment(tmp_path, minimize=("latency_s", "area_mm2"), sampler="grid", trials=4)
     log(uri, short := study_in_process(tmp_path / "out", experiment))
     log(uri, study := study_in_process(tmp_path / "out", dataclasses.replace(experiment, trials=48)))
@@ -124,7 +131,7 @@ def test_best_and_pareto_tags_and_the_curve_follow_an_extended_study(tmp_path, u
     assert point.step == 47
 
 
-def test_a_deleted_run_stays_deleted_and_a_deleted_experiment_gives_up_its_name(tmp_path, uri):
+def test_a_deleted_run_stays_deleted_and_a_deleted_experiment_gives_up_its_name(tmp_path, uri, either_way):
     study = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=5))
     log(uri, study)
     client = client_of(uri)
@@ -139,8 +146,6 @@ def test_a_deleted_run_stays_deleted_and_a_deleted_experiment_gives_up_its_name(
 
 
 def test_the_follower_catches_up_when_a_broken_database_comes_back(tmp_path, monkeypatch):
-    from dse.study.tracking import create_database
-
     study = study_in_process(tmp_path / "out", small_experiment(tmp_path))
     (tmp_path / "store").write_text("a file, where the database's folder should be")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := sqlite_uri(tmp_path / "store" / "mlflow.db"))
@@ -150,7 +155,7 @@ def test_the_follower_catches_up_when_a_broken_database_comes_back(tmp_path, mon
         with pytest.warns(UserWarning, match="the study goes on"):
             following.warn_of_trouble()
         (tmp_path / "store").unlink()
-        create_database(tmp_path / "store" / "mlflow.db")
+        tracking_database.create_database(tmp_path / "store" / "mlflow.db")
         assert following.conclude() is None
     assert_mlflow_holds(uri, "small", trial_rows(study.folder))
 
@@ -169,10 +174,20 @@ def test_a_locked_database_is_given_up_on_and_caught_up_with_later(tmp_path, uri
 
 
 def test_tables_of_another_shape_are_written_through_the_client(tmp_path, uri, monkeypatch):
-    from dse.study import tracking_database
-
-    assert tracking_database.RunsInDatabase.knows_the_tables()
-    monkeypatch.setitem(tracking_database._COLUMNS, "metrics", ("run_uuid", "renamed_since"))
+    monkeypatch.setitem(tracking_database.COLUMNS, "metrics", "run_uuid renamed_since")
     study = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=3))
     log(uri, study)
     assert_mlflow_holds(uri, "small", trial_rows(study.folder))
+
+
+def test_a_known_database_is_written_without_importing_mlflow(tmp_path, uri):
+    study = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=3))
+    tracking_database.create_database(database_of(uri))
+    program = (
+        "import sys, dse; from dse.study.tracking import Tracker; study = dse.load_study(sys.argv[2]);"
+        "tracker = Tracker(sys.argv[1], study.id, study.experiment, int); tracker.log(study.records);"
+        "tracker.conclude(study); sys.exit('mlflow' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", program, uri, study.folder], check=True)
+    assert_mlflow_holds(uri, "small", trial_rows(study.folder))
+    assert {experiment.name for experiment in client_of(uri).search_experiments()} == {"small", "Default"}
