@@ -27,8 +27,8 @@ from dse.experiment import SAMPLERS, Experiment
 from dse.experiment_file import load_experiment
 from dse.study.private_cluster import loopback_only
 
-TRIALS = {"gp": 30, "auto": 80, "tpe": 150}  # The slower a sampler, the fewer it needs for kills to fall mid-study.
-SWEEP_TRIALS = 400
+TRIALS = {"gp": 30, "auto": 250, "tpe": 250}  # The slower a sampler, the fewer it needs for kills to fall mid-study.
+SWEEP_TRIALS = 1500
 
 
 @contextlib.contextmanager

@@ -191,3 +191,32 @@ def test_a_known_database_is_written_without_importing_mlflow(tmp_path, uri):
     subprocess.run([sys.executable, "-c", program, uri, study.folder], check=True)
     assert_mlflow_holds(uri, "small", trial_rows(study.folder))
     assert {experiment.name for experiment in client_of(uri).search_experiments()} == {"small", "Default"}
+
+
+def test_a_study_may_have_the_name_of_mlflows_own_experiment(tmp_path, uri):
+    study = study_in_process(tmp_path / "out", small_experiment(tmp_path, name="Default", trials=2))
+    log(uri, study)
+    assert_mlflow_holds(uri, "Default", trial_rows(study.folder))
+
+
+@pytest.mark.parametrize("loss", ["deleted", "replaced"])
+def test_an_experiment_that_goes_during_a_study_is_noticed(tmp_path, uri, loss):
+    study = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=2))
+    tracker = Tracker(uri, study.id, study.experiment, on_progress=lambda: None)
+    if loss == "deleted":
+        client_of(uri).delete_experiment("1")
+    else:
+        database_of(uri).unlink()
+        Tracker(uri, "another", study.experiment, on_progress=lambda: None)
+    with pytest.raises(StudyError, match="deleted meanwhile"):
+        tracker.log(study.records)
+    log(uri, study)
+    assert_mlflow_holds(uri, "small", trial_rows(study.folder))
+
+
+def test_a_database_of_another_revision_is_left_to_mlflow_to_refuse(tmp_path, uri):
+    tracking_database.create_database(database_of(uri))
+    with contextlib.closing(sqlite3.connect(database_of(uri))) as database, database:
+        database.execute("UPDATE alembic_version SET version_num = 'older'")
+    with pytest.raises(Exception, match="mlflow db upgrade"):
+        log(uri, study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=2)))
