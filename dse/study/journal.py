@@ -119,7 +119,7 @@ class Journal:
                 self._figures = record["figures"]
                 return True
         except InputError:
-            pass  # A hardware value that this version does not know, such as a new dataflow.
+            pass  # A hardware key or value that this version does not know, such as a new dataflow.
         except (ValueError, KeyError, TypeError, AttributeError):
             return False
         raise InputError(f"{self.path} was written by a newer npu-dse; upgrade it")
@@ -140,7 +140,7 @@ def _trial_of(record: dict[str, Any], experiment: Experiment, names: Sequence[st
 
 def _knows_all_keys(fields: dict[str, Any]) -> bool:
     """A later version may add a key with a default and keep the format; what that key did cannot be guessed here."""
-    parts = [(Experiment, fields), (Hardware, fields["hardware"]), (Serving, fields["serving"])]
+    parts = [(Experiment, fields), (Serving, fields["serving"])]  # `Hardware` refuses unknown keys itself.
     parts += [(ModelEntry, model) for model in fields["models"]]
     return all(values.keys() <= {field.name for field in dataclasses.fields(kind)} for kind, values in parts)
 

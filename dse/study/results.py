@@ -134,7 +134,9 @@ class Study:
         )
         unmet = self.unmet_limits
         binding = f"the limit on {' or '.join(unmet)}" if unmet else "all the limits at once"
-        if len(limits) == 1 and any(trial.outcome.value(*limits) <= min(limits.values()) for trial in self.records):
+        if len(limits) == 1 and any(
+            trial.outcome.value(name) <= limit for trial in self.records for name, limit in limits.items()
+        ):
             binding += " and also ran the suite"
         return f"no design met {binding}; the closest, trial {self.closest}, has {misses}"
 

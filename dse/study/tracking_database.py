@@ -19,6 +19,7 @@ from typing import Any, Self
 from urllib.request import url2pathname
 
 from dse.study import StudyError
+from dse.study.folder import write_file
 from dse.study.run_records import EXPERIMENT_TAGS, RunRecord, Summary, flag, name_in_bin
 from dse.study.tracking_place import artifacts_beside
 from simulator.cache_folder import cache_folder, write_to_cache
@@ -95,7 +96,7 @@ class DatabaseStore:
         folder = Path(url2pathname(self._artifacts_of(run_id).removeprefix("file://")))
         folder.mkdir(parents=True, exist_ok=True)
         for file in summary.files:
-            os.replace(shutil.copyfile(file, folder / f".{file.name}.draft"), folder / file.name)
+            write_file(folder / file.name, file.read_bytes())
 
     @contextlib.contextmanager
     def _at_home(self) -> Iterator[sqlite3.Connection]:
