@@ -3,7 +3,6 @@
 import contextlib
 import sys
 from functools import cache
-from pathlib import Path
 
 from compiler.compilation import compile_workload
 from compiler.workload import Buffer, Kind, Op, Role, Work, Workload, dense_view
@@ -14,7 +13,7 @@ from simulator.jit import code_cache_folder
 @cache
 def warm_up() -> None:
     """Processes that start together wait for the first, so the compiling happens once."""
-    folder = code_cache_folder(Path(__file__).parent)
+    folder = code_cache_folder()
     ready = folder and folder / "ready"
     if ready and ready.exists():
         _run_a_tiny_model()

@@ -3,7 +3,7 @@
 `compiled` marks a function that Python calls; its machine code is cached on disk. `internal` marks one that only
 compiled code calls, and `inlined` a small one of those. None of them may allocate: arrays are passed in, which
 spares reference counting. Numba notices only changes to a cached function's own file, so the cache's folder is named
-after all the source that the function can reach: that in its own folder and in this one.
+after all the source that any compiled function can reach.
 """
 
 import hashlib
@@ -17,6 +17,7 @@ import numba
 
 from simulator.cache_folder import cache_folder
 from simulator.jit_internals import EntryCompiler, InnerFunction, QuickCache
+from simulator.sources import ROOT, core_files, digest_of
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 Record = Any  # One element of a NumPy structured array; compiled code reads its fields as attributes.
@@ -26,7 +27,7 @@ _OPTIONS = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
 
 def compiled(function: Function) -> Function:
     dispatcher = numba.njit(pipeline_class=EntryCompiler, **_OPTIONS)(function)
-    folder = code_cache_folder(Path(function.__code__.co_filename).parent)
+    folder = code_cache_folder()
     if folder is not None:
         users_folder, numba.config.CACHE_DIR = numba.config.CACHE_DIR, str(folder)
         try:
@@ -46,12 +47,10 @@ def inlined(function: Function) -> Function:
 
 
 @cache
-def code_cache_folder(source_folder: Path) -> Path | None:
+def code_cache_folder() -> Path | None:
     """None where the cache cannot be written; every process then compiles for itself."""
-    digest = hashlib.sha256(f"{numba.__version__} {source_folder}".encode())
-    for path in sorted({*source_folder.glob("*.py"), *Path(__file__).parent.glob("*.py")}):
-        digest.update(path.read_bytes())  # Also files with no compiled code: their constants are compiled in.
-    folder = cache_folder() / "code" / digest.hexdigest()[:16]
+    key = f"{numba.__version__} {ROOT} {digest_of(core_files())}"
+    folder = cache_folder() / "code" / hashlib.sha256(key.encode()).hexdigest()[:16]
     try:
         folder.mkdir(parents=True, exist_ok=True)
         tempfile.TemporaryFile(dir=folder).close()

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import functools
-import hashlib
 import platform
 from collections.abc import Iterator, Mapping, Sequence
 from importlib import metadata
@@ -13,6 +12,7 @@ from typing import Any
 import dse
 from compiler.workload import Workload
 from dse.experiment import RESOLVED_FORMAT, Experiment
+from simulator.sources import ROOT, core_files, digest_of
 
 LIBRARIES = ("mlflow", "numba", "numpy", "optuna", "ray", "scipy", "torch", "torchvision", "transformers")
 # Smaller batches learn sooner; larger ones keep more workers busy. Random and grid sweeps have no batches.
@@ -25,17 +25,13 @@ def batch_size_of(experiment: Experiment) -> int:
 
 def source_files() -> list[Path]:
     """The code that turns a workload and a design into numbers. That of the front ends shows in workloads' hashes."""
-    root = Path(dse.__file__).parents[1]
-    paths = [path for package in ("simulator", "compiler", "dse/serving") for path in (root / package).rglob("*.py")]
-    paths += [root / "dse" / name for name in ("metrics.py", "study/evaluation.py", "study/objectives.py")]
-    return sorted(path for path in paths if "frontends" not in path.relative_to(root).parts)
+    return core_files() + [ROOT / "dse" / name for name in ("metrics.py", "study/evaluation.py", "study/objectives.py")]
 
 
 @functools.cache
 def code_digest() -> str:
     """It changes between releases too."""
-    sources = (path.read_bytes().replace(b"\r\n", b"\n") for path in source_files())
-    return hashlib.sha256(b"".join(sources)).hexdigest()[:12]
+    return digest_of(source_files())[:12]
 
 
 def build() -> str:
