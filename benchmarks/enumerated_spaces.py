@@ -11,11 +11,11 @@ import numpy as np
 
 from dse.experiment import Experiment, ModelEntry
 from dse.study.evaluation import Outcome, State, Suite
-from dse.study.models import load_suite
+from dse.study.load_suite import load_suite
 from dse.study.provenance import code_digest
 from dse.study.space import Point
-from simulator.cache_folder import cache_folder
 from simulator.hardware import Hardware, Value
+from simulator.support.cache_folder import cache_folder
 
 METRICS = ("latency_s", "energy_j", "power_w", "area_mm2")
 RETIMED_DESIGNS = 200

@@ -19,7 +19,7 @@ from benchmarks.enumerated_spaces import EXPERIMENTS, EnumeratedSpace, enumerate
 from compiler.roofline import Roofline
 from dse.study.evaluation import Suite
 from dse.study.objectives import pareto_front
-from dse.study.search import search
+from dse.study.search.loop import search
 
 SAMPLERS = ("auto", "random", "tpe", "nsga2")
 TOLERANCE = 0.01

@@ -15,9 +15,9 @@ import time
 from pathlib import Path
 
 from dse.experiment_file import load_experiment
-from dse.study.folder import REPORT, claimed
-from dse.study.models import load_suite
-from dse.study.search import search
+from dse.study.load_suite import load_suite
+from dse.study.search.loop import search
+from dse.study.storage.folder import REPORT, claimed
 
 EXPERIMENT = """
 name: report_size

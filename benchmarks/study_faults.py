@@ -25,7 +25,7 @@ import pyarrow.parquet as pq
 from benchmarks.study_runs import check_run, start_run
 from dse.experiment import SAMPLERS, Experiment
 from dse.experiment_file import load_experiment
-from dse.study.private_cluster import loopback_only
+from dse.study.cluster.local_ray import loopback_only
 
 TRIALS = {"gp": 30, "auto": 250, "tpe": 250}  # The slower a sampler, the fewer it needs for kills to fall mid-study.
 SWEEP_TRIALS = 1500

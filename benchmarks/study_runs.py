@@ -44,7 +44,9 @@ def timed_run(folder: Path, experiment: Experiment, workers: int) -> Cost:
     driver_cpu_s = mlflow_cpu_s = peak_bytes = 0.0
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
-            followers = followers or [child for child in driver.children() if "dse.study.follower" in child.cmdline()]
+            followers = followers or [
+                child for child in driver.children() if "dse.study.tracking.logger_process" in child.cmdline()
+            ]
             driver_cpu_s, peak_bytes = sum(driver.cpu_times()[:2]), max(peak_bytes, driver.memory_info().rss)
             mlflow_cpu_s = max([mlflow_cpu_s, *(sum(follower.cpu_times()[:2]) for follower in followers)])
         with contextlib.suppress(subprocess.TimeoutExpired):

@@ -14,8 +14,8 @@ from benchmarks.study_runs import timed_run
 from dse.experiment import Experiment
 from dse.experiment_file import load_experiment
 from dse.study.evaluation import Outcome
-from dse.study.models import load_suite
-from dse.study.search import search
+from dse.study.load_suite import load_suite
+from dse.study.search.loop import search
 from dse.study.space import Point
 
 SAMPLER_TRIALS = {"random": 1000, "nsga2": 1000, "tpe": 1000, "auto": 200, "gp": 60}

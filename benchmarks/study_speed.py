@@ -15,7 +15,7 @@ from pathlib import Path
 from benchmarks.study_runs import timed_run
 from dse.experiment import Experiment
 from dse.experiment_file import load_experiment
-from dse.study.models import load_suite
+from dse.study.load_suite import load_suite
 from dse.study.space import random_points
 
 

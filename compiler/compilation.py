@@ -6,21 +6,21 @@ from functools import cached_property, lru_cache
 
 import numpy as np
 
-from compiler.entry_points import schedule_layers
-from compiler.mapper import SOLUTION
-from compiler.mapping import MAPPING, describe_mapping
-from compiler.preparation import Outline, Prepared, outline_of, prepare, ways_to_compile
-from compiler.residency import Plan
+from compiler.loop_nest.mapping import MAPPING, describe_mapping
+from compiler.mapper.search import SOLUTION
+from compiler.mapper.workspace import Workspace, new_workspace
 from compiler.roofline import least_cycles
-from compiler.schedule import CHOICE, Memo
+from compiler.scheduling.preparation import Prepared, PreparedSummary, compile_variants, prepare, summary_of
+from compiler.scheduling.residency import Plan
+from compiler.scheduling.schedule import CHOICE, Memo
+from compiler.scheduling.schedule_layers import schedule_layers
 from compiler.workload import Workload
-from compiler.workspace import Workspace, new_workspace
 from simulator.errors import InfeasibleError
 from simulator.hardware import KEYS, Hardware
-from simulator.jit import Record
 from simulator.machine import machine_of
 from simulator.program import NONE
 from simulator.report import LAYER
+from simulator.support.records import Record
 
 MOST_CYCLES = 1 << 62
 
@@ -32,7 +32,7 @@ _shared_workspace = lru_cache(maxsize=8)(new_workspace)
 class Compilation:
     workload: Workload
     hardware: Hardware  # With the switches of the way to compile that won.
-    outline: Outline
+    outline: PreparedSummary
     plan_number: int
     choices: np.ndarray
     mappings: np.ndarray
@@ -71,7 +71,7 @@ def compile_workload(workload: Workload, hardware: Hardware, work: Workspace | N
 
 def _fastest(workload: Workload, hardware: Hardware, work: Workspace | None = None) -> Compilation | None:
     best = None
-    for way in ways_to_compile(workload, hardware):
+    for way in compile_variants(workload, hardware):
         if best is None or least_cycles(workload, way) < best.cycles:
             attempt = _schedule(workload, way, work or _shared_workspace(hardware.cores))
             if attempt.plan_number != NONE and (best is None or attempt.cycles < best.cycles):
@@ -80,7 +80,7 @@ def _fastest(workload: Workload, hardware: Hardware, work: Workspace | None = No
 
 
 def _schedule(workload: Workload, hardware: Hardware, work: Workspace) -> Compilation:
-    outline = outline_of(workload, hardware)
+    outline = summary_of(workload, hardware)
     problem, layers = outline.problem, len(outline.layer_names)
     most_solutions = len(problem.kernels) + 2 * problem.kernel_of.size
     memo = Memo(

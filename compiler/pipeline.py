@@ -5,8 +5,8 @@ import os
 from compiler.compilation import compile_workload
 from compiler.warm_up import warm_up
 from compiler.workload import Workload
-from simulator.area import area_by_unit_mm2
-from simulator.energy import UNITS, energy_by_unit_j
+from simulator.cost.area import area_by_unit_mm2
+from simulator.cost.energy import UNITS, energy_by_unit_j
 from simulator.errors import InputError
 from simulator.hardware import Hardware
 from simulator.report import Report

@@ -6,17 +6,18 @@ from dataclasses import dataclass
 import numpy as np
 
 from compiler.compilation import Compilation
-from compiler.kernel import AXIS_COUNT, HOST_TRIP, WEIGHT
-from compiler.lowering import lower
-from compiler.residency import BOTTOM, stripe_bytes
-from compiler.schedule import prefetch_cycles
-from compiler.walk import MOST_WALKED_STEPS
-from compiler.workspace import Workspace, new_workspace
+from compiler.loop_nest.kernel import AXIS_COUNT, HOST_TRIP, WEIGHT
+from compiler.lowering.tiled import lower
+from compiler.lowering.walk import MOST_WALKED_STEPS
+from compiler.mapper.workspace import Workspace, new_workspace
+from compiler.scheduling.residency import BOTTOM, stripe_bytes
+from compiler.scheduling.schedule import prefetch_cycles
 from simulator.engine import run_program
 from simulator.errors import InputError
-from simulator.jit import Record, compiled
 from simulator.machine import machine_of
 from simulator.program import COMMAND, NONE, PREFETCH, Program
+from simulator.support.jit import compiled
+from simulator.support.records import Record
 
 MOST_TILES_IN_FULL = 2_000_000
 

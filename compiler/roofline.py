@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from compiler import kernel as k
-from compiler.preparation import outline_of, switches_of
-from compiler.schedule import Problem
+from compiler.loop_nest import kernel as k
+from compiler.scheduling.preparation import summary_of, switches_of
+from compiler.scheduling.schedule import Problem
 from compiler.workload import Workload
-from simulator.dataflow import DATAFLOWS, K
 from simulator.hardware import DTYPE_BYTES, Hardware
 from simulator.program import NONE
+from simulator.units.dataflow import DATAFLOWS, K
 
 ROUNDING_CYCLES = 0.01  # A layer's cycles may be rounded down by less than this.
 
@@ -102,7 +102,7 @@ class Roofline:
 def roofline_of(workload: Workload, hardware: Hardware) -> Roofline:
     known, key = workload.compiler_cache, (Roofline, switches_of(hardware))
     if key not in known:
-        known[key] = Roofline(outline_of(workload, hardware).problem, hardware.cores)
+        known[key] = Roofline(summary_of(workload, hardware).problem, hardware.cores)
     return known[key]
 
 

@@ -7,12 +7,15 @@ from functools import cache
 from compiler.compilation import compile_workload
 from compiler.workload import Buffer, Kind, Op, Role, Work, Workload, dense_view
 from simulator.hardware import Hardware
-from simulator.jit import code_cache_folder
+from simulator.support.jit import code_cache_folder
+from simulator.support.records import PLAIN_PYTHON
 
 
 @cache
 def warm_up() -> None:
     """Processes that start together wait for the first, so the compiling happens once."""
+    if PLAIN_PYTHON:
+        return
     folder = code_cache_folder()
     ready = folder and folder / "ready"
     if ready and ready.exists():

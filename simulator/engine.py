@@ -7,15 +7,16 @@ after its causes and no event queue is needed. It also follows that a faster uni
 
 import numpy as np
 
-from simulator.dram import cycles_with_background
-from simulator.jit import Record, compiled, inlined, internal
 from simulator.program import MATMUL, NONE, PREFETCH, VECTOR, Program
+from simulator.support.jit import compiled, inlined, internal
+from simulator.support.records import Record, record_type
+from simulator.units.dram import cycles_with_background
 
 DRAM_UNIT = 0
 
-UNIT = np.dtype([("free_at", "f8"), ("first_start", "f8"), ("busy_cycles", "f8")])
-SPAN = np.dtype([("start", "f8"), ("finish", "f8")])
-OUTCOME = np.dtype(
+UNIT = record_type([("free_at", "f8"), ("first_start", "f8"), ("busy_cycles", "f8")])
+SPAN = record_type([("start", "f8"), ("finish", "f8")])
+OUTCOME = record_type(
     [
         ("cycles", "f8"),
         ("dram_bytes", "i8"),

@@ -8,8 +8,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
-from simulator.dataflow import DATAFLOWS
 from simulator.errors import InputError, nearest_choice
+from simulator.units.dataflow import DATAFLOWS
 
 DTYPE_BYTES = {"int8": 1, "float16": 2, "bfloat16": 2, "float32": 4}
 
@@ -108,7 +108,7 @@ class Hardware:
     @staticmethod
     def load(source: "str | os.PathLike[str] | Hardware") -> "Hardware":
         """A preset by name, or a hardware file."""
-        from simulator.hardware_files import load_hardware
+        from simulator.config import load_hardware
 
         return source if isinstance(source, Hardware) else load_hardware(source)
 

@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from simulator.dataflow import DATAFLOWS
 from simulator.hardware import Hardware
-from simulator.jit import Record, inlined
+from simulator.support.records import Record, record_type
+from simulator.units.dataflow import DATAFLOWS
 
-MACHINE = np.dtype(
+MACHINE = record_type(
     [
         ("rows", "i8"),
         ("cols", "i8"),
@@ -79,9 +79,3 @@ def machine_of(hardware: Hardware) -> Record:
         "overlap_drain": hardware.overlap_drain,
     }
     return np.array([tuple(fields[name] for name in MACHINE.names or ())], MACHINE)[0]
-
-
-@inlined
-def ceil_div(amount: int, size: int) -> int:
-    # Unsigned, which spares the sign fix-ups of Python's floor division.
-    return np.int64(np.uint64(amount + size - 1) // np.uint64(size))  # type: ignore[return-value]

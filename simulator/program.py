@@ -4,7 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from simulator.jit import Record, inlined
+from simulator.support.jit import inlined
+from simulator.support.records import Record, record_type
 
 # PREFETCH is a load of the lowest priority, for the next kernel. HOST is a round trip to the host.
 OPCODES = ("load", "store", "prefetch", "host", "matmul", "vector")
@@ -12,7 +13,7 @@ LOAD, STORE, PREFETCH, HOST, MATMUL, VECTOR = range(len(OPCODES))
 
 NONE = -1  # No command, or no address.
 
-COMMAND = np.dtype(
+COMMAND = record_type(
     [
         ("opcode", "i1"),
         ("part", "i1"),  # Which operand it moves, or which stage it computes: the compiler's numbers.

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from simulator.hardware import Hardware
+from simulator.support.records import record_type
 
 if TYPE_CHECKING:
     import pyarrow as pa
@@ -18,7 +19,7 @@ TOTALS = ("cycles", "latency_s", "macs", "dram_bytes", "utilization", "energy_j"
 BOUNDS = ("array", "vector", "dram", "latency", "host")
 
 # A row a layer. The unit columns are busy time (of the busiest core); they overlap, so they do not add up to `cycles`.
-LAYER = np.dtype(
+LAYER = record_type(
     [
         ("cycles", "i8"),
         ("macs", "i8"),

@@ -4,11 +4,11 @@ import math
 import random
 from typing import NamedTuple
 
-from compiler.preparation import ways_to_compile
 from compiler.roofline import least_cycles
+from compiler.scheduling.preparation import compile_variants
 from compiler.workload import Buffer, Kind, Op, Role, Work, Workload, dense_view
-from simulator.dataflow import DATAFLOWS
 from simulator.hardware import KEYS, Hardware
+from simulator.units.dataflow import DATAFLOWS
 
 SWITCHES = [name for name, key in KEYS.items() if key.type is bool]
 IDEAL_MEMORY = {"dram_gb_s": 1e12, "dram_latency_ns": 0, "launch_ns": 0, "sram_kib": 1 << 22}
@@ -125,4 +125,4 @@ def _softmax(builder, rng, size):
 
 
 def latency_floor_s(workload, hardware):
-    return min(least_cycles(workload, way) for way in ways_to_compile(workload, hardware)) / (hardware.clock_mhz * 1e6)
+    return min(least_cycles(workload, way) for way in compile_variants(workload, hardware)) / (hardware.clock_mhz * 1e6)

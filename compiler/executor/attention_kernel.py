@@ -5,7 +5,6 @@ from collections.abc import Mapping
 import numpy as np
 import torch
 
-from compiler.emit import NORMALIZE, SCORE, SOFTMAX, WEIGH
 from compiler.executor.arrays import offsets_of
 from compiler.executor.chain import Chain
 from compiler.executor.feeds import Feed, Located, Operands, Tile
@@ -13,7 +12,8 @@ from compiler.executor.operations import mask_scores
 from compiler.executor.slots import Block, Command, Slots
 from compiler.executor.transfers import Action
 from compiler.frontends.recording import Recording
-from compiler.kernel import (
+from compiler.fusion.layers import Layer
+from compiler.loop_nest.kernel import (
     CHANNEL,
     DEPTH,
     GROUP,
@@ -29,7 +29,7 @@ from compiler.kernel import (
     WEIGHT,
     WIDTH,
 )
-from compiler.layers import Layer
+from compiler.lowering.emit import NORMALIZE, SCORE, SOFTMAX, WEIGH
 from compiler.workload import Kind
 from simulator.program import NONE
 

@@ -9,7 +9,7 @@ from compiler.executor.arrays import offsets_of, pick, to_numpy, to_torch
 from compiler.executor.operations import function_of, row_length
 from compiler.executor.scratchpad import ProgramFault
 from compiler.frontends.recording import Recording
-from compiler.graph import Node
+from compiler.fusion.graph import Node
 from compiler.workload import Kind, View
 
 

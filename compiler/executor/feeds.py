@@ -8,9 +8,9 @@ import numpy as np
 
 from compiler.executor.arrays import NOWHERE, within
 from compiler.executor.memory import Place
-from compiler.geometry import Side
-from compiler.kernel import BATCH, DEPTH, GROUP, HEIGHT, WIDTH
-from compiler.layers import Layer, Operand
+from compiler.fusion.geometry import Side
+from compiler.fusion.layers import Layer, Operand
+from compiler.loop_nest.kernel import BATCH, DEPTH, GROUP, HEIGHT, WIDTH
 from compiler.workload import View
 
 Axes = tuple[int | None, ...]  # For each axis of an array, the kernel's axis; None for one that is never cut.

@@ -4,8 +4,8 @@ import math
 
 from compiler.compilation import Compilation, compile_workload
 from compiler.executor.memory import used_sram_bytes
-from compiler.kernel import ATTENTION, CHANNEL
-from compiler.layers import Layer
+from compiler.fusion.layers import Layer
+from compiler.loop_nest.kernel import ATTENTION, CHANNEL
 from compiler.programs import tile_count
 from compiler.warm_up import warm_up
 from compiler.workload import Workload

@@ -4,15 +4,15 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from compiler.emit import ACCUMULATE, COMPLETE, EPILOGUE
 from compiler.executor.chain import Chain
 from compiler.executor.feeds import Feed, Located, Operands, WindowFeed
 from compiler.executor.matrix_layout import layout_of, mean_divisors
 from compiler.executor.slots import Block, Command, Slots
 from compiler.executor.transfers import OUTPUT_AXES, Action
 from compiler.frontends.recording import Recording
-from compiler.geometry import geometry_of
-from compiler.kernel import (
+from compiler.fusion.geometry import geometry_of
+from compiler.fusion.layers import Layer
+from compiler.loop_nest.kernel import (
     BATCH,
     CHANNEL,
     DEPTH,
@@ -27,7 +27,7 @@ from compiler.kernel import (
     WEIGHT,
     WIDTH,
 )
-from compiler.layers import Layer
+from compiler.lowering.emit import ACCUMULATE, COMPLETE, EPILOGUE
 from simulator.program import NONE
 
 _UNUSED_POINT = 1.0  # For sides at points that are cropped; no op fails on it.

@@ -7,7 +7,7 @@ import numpy as np
 
 from compiler.executor.arrays import NOWHERE, offsets_of, pick, within
 from compiler.executor.feeds import window_lines
-from compiler.geometry import Side, by_phase, geometry_of, matmul_axes, window_sides
+from compiler.fusion.geometry import Side, by_phase, geometry_of, matmul_axes, window_sides
 from compiler.workload import Kind, Op
 
 _SIDES = 3  # Planes, height and width.

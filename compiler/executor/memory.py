@@ -9,8 +9,8 @@ from torch import Tensor
 from compiler.compilation import Compilation
 from compiler.executor.arrays import offsets_of, pick, to_numpy
 from compiler.executor.scratchpad import ProgramFault, Scratchpad, as_bytes, values_of
-from compiler.graph import Graph
-from compiler.layers import Operand
+from compiler.fusion.graph import Graph
+from compiler.fusion.layers import Operand
 from compiler.programs import LayerProgram
 
 
@@ -64,7 +64,7 @@ class Memory:
         self._dram: dict[int, InDram] = {}
         _, writers = self._graph.accesses()
         for buffer, tensor in sources.items():
-            if buffer in writers or buffer in self._graph.insets:
+            if buffer in writers or buffer in self._graph.aliases:
                 place = self.in_dram(buffer)
                 place.store.write(place.elements(np.arange(len(tensor))), to_numpy(tensor))
             else:
@@ -128,9 +128,9 @@ def used_sram_bytes(compilation: Compilation) -> int:
 
 def _offsets_in_root(graph: Graph, buffer: int) -> np.ndarray | None:
     """None for a buffer that lives in no other."""
-    if buffer not in graph.insets:
+    if buffer not in graph.aliases:
         return None
-    own, place = graph.insets[buffer]
+    own, place = graph.aliases[buffer]
     offsets = np.empty(graph.buffers[buffer].elements, np.int64)
     offsets[offsets_of(own)] = offsets_of(place)
     outer = _offsets_in_root(graph, place.buffer)

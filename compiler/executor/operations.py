@@ -9,7 +9,7 @@ from torch import Tensor
 
 from compiler.executor.arrays import to_numpy, to_torch
 from compiler.frontends.recording import Recording
-from compiler.graph import Node
+from compiler.fusion.graph import Node
 from compiler.workload import Kind, Op, Workload
 
 Function = Callable[..., Sequence[Tensor]]

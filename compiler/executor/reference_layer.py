@@ -11,13 +11,13 @@ from compiler.executor.operations import apply_whole, function_of
 from compiler.executor.replay import Replay
 from compiler.executor.scratchpad import POISON, Scratchpad
 from compiler.frontends.recording import Recording
-from compiler.graph import Graph, Node
-from compiler.kernel import OUTPUT
-from compiler.layers import Layer
+from compiler.fusion.graph import Graph, Node
+from compiler.fusion.layers import Layer
+from compiler.loop_nest.kernel import OUTPUT
 from compiler.programs import LayerProgram
 from compiler.workload import Kind, View
-from simulator.jit import Record
 from simulator.program import NONE, PREFETCH
+from simulator.support.records import Record
 
 
 def run_reference_layer(layer: Layer, operands: Operands, graph: Graph, recording: Recording, replay: Replay) -> None:

@@ -9,9 +9,9 @@ import numpy as np
 
 from compiler.executor.feeds import Feed, Tile
 from compiler.executor.scratchpad import POISON, ProgramFault, Scratchpad, values_of
-from compiler.kernel import OUTPUT, PARTS
-from simulator.jit import Record
+from compiler.loop_nest.kernel import OUTPUT, PARTS
 from simulator.program import NONE
+from simulator.support.records import Record
 
 
 class Command(NamedTuple):

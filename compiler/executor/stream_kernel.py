@@ -7,8 +7,8 @@ from compiler.executor.feeds import BroadcastFeed, Feed, Operands
 from compiler.executor.slots import Command, Slots
 from compiler.executor.transfers import Action
 from compiler.frontends.recording import Recording
-from compiler.kernel import INPUT, OUTPUT, WEIGHT, WIDTH
-from compiler.layers import Layer
+from compiler.fusion.layers import Layer
+from compiler.loop_nest.kernel import INPUT, OUTPUT, WEIGHT, WIDTH
 from compiler.workload import Kind
 
 

@@ -12,12 +12,12 @@ from compiler.executor.slots import Command, Slots
 from compiler.executor.stream_kernel import StreamKernel
 from compiler.executor.transfers import Action, Transfers
 from compiler.frontends.recording import Recording
-from compiler.kernel import ATTENTION, MATRIX, WEIGHT, WIDTH
-from compiler.layers import Layer
+from compiler.fusion.layers import Layer
+from compiler.loop_nest.kernel import ATTENTION, MATRIX, WEIGHT, WIDTH
 from compiler.programs import LayerProgram
 from compiler.workload import Kind
-from simulator.jit import Record
 from simulator.program import LOAD, OPCODES, PREFETCH, STORE
+from simulator.support.records import Record
 
 
 def goes_through_tiles(layer: Layer, mapping: Record) -> bool:

@@ -6,7 +6,7 @@ import numpy as np
 
 from compiler.executor.scratchpad import ProgramFault
 from compiler.executor.slots import Block, Command, Slots
-from compiler.kernel import BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PARTIAL, SUM_BYTES, SUMS, WIDTH
+from compiler.loop_nest.kernel import BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PARTIAL, SUM_BYTES, SUMS, WIDTH
 
 # A command's work: what comes before the one `yield` happens at its start, and the rest at its finish.
 Action = Iterator[None]

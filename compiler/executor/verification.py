@@ -15,8 +15,8 @@ from compiler.executor.replay import Replay
 from compiler.executor.scratchpad import ProgramFault
 from compiler.executor.tiled_layer import goes_through_tiles, run_tiled_layer
 from compiler.frontends.recording import Recording
-from compiler.kernel import OUTPUT
-from compiler.layers import Layer
+from compiler.fusion.layers import Layer
+from compiler.loop_nest.kernel import OUTPUT
 from compiler.programs import LayerProgram, layer_program
 from simulator.hardware import Hardware
 from simulator.program import PREFETCH

@@ -9,7 +9,7 @@ from torch.export.graph_signature import InputKind
 
 from compiler.frontends.pytorch import private
 from simulator.errors import InputError
-from simulator.files.shapes import parse_inputs
+from simulator.support.parsing.shapes import parse_inputs
 
 
 def _declared(program: ExportedProgram) -> dict[str, Any]:

@@ -6,8 +6,8 @@ import os
 from compiler.frontends.scalesim_table import Layer, read_layers
 from compiler.workload import Buffer, Kind, Op, Role, View, Workload, dense_view
 from simulator.errors import InputError
-from simulator.files.limits import MAX_MACS, MAX_TENSOR_ELEMENTS
-from simulator.files.text import located
+from simulator.support.parsing.limits import MAX_MACS, MAX_TENSOR_ELEMENTS
+from simulator.support.parsing.text import located
 
 
 def read_topology(path: str | os.PathLike[str]) -> Workload:

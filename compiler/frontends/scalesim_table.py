@@ -7,10 +7,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from simulator.errors import InputError
-from simulator.files.limits import MAX_TENSOR_ELEMENTS, MAX_TOPOLOGY_BYTES, MAX_TOPOLOGY_ROWS
-from simulator.files.quantities import check_range, is_number, parse_whole
-from simulator.files.rows import Row, column_name, read_rows
-from simulator.files.text import error_at, located
+from simulator.support.parsing.limits import MAX_TENSOR_ELEMENTS, MAX_TOPOLOGY_BYTES, MAX_TOPOLOGY_ROWS
+from simulator.support.parsing.quantities import check_range, is_number, parse_whole
+from simulator.support.parsing.rows import Row, column_name, read_rows
+from simulator.support.parsing.text import error_at, located
 
 CONVOLUTION = ("input height", "input width", "filter height", "filter width", "channels", "filters", "stride")
 PRODUCT = ("M", "N", "K")

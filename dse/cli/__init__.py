@@ -9,10 +9,10 @@ from collections.abc import Sequence
 from importlib import import_module
 from typing import NoReturn
 
-from compiler.collecting import skip_collecting_at_exit
 from dse import __version__
 from dse.names import printable
 from simulator.errors import InputError, ModelingWarning, nearest_choice
+from simulator.support.gc_control import skip_collecting_at_exit
 
 COMMANDS = {
     "init": "write an experiment to start from",

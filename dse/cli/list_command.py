@@ -10,9 +10,9 @@ from pathlib import Path
 
 from dse.experiment_file.reading import shipped_experiments
 from dse.experiment_file.space import shipped_spaces
+from simulator.config import preset_paths
 from simulator.errors import InputError, nearest_choice
 from simulator.hardware import KEYS, Hardware
-from simulator.hardware_files import preset_paths
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -9,8 +9,8 @@ from rich.table import Table
 from rich.text import Text
 
 from dse.names import printable
+from simulator.config import apply_settings
 from simulator.hardware import Hardware
-from simulator.hardware_files import apply_settings
 
 
 def add_input_option(parser: argparse.ArgumentParser) -> None:

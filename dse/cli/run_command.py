@@ -3,8 +3,8 @@
 import argparse
 import signal
 
-from compiler.collecting import collect_seldom
 from dse.cli import _say
+from simulator.support.gc_control import collect_seldom
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

@@ -15,8 +15,8 @@ from rich.text import Text
 from dse.names import printable
 from dse.study.driver import Observer
 from dse.study.evaluation import Trial
-from dse.study.results import Study
-from dse.study.search import planned_trials
+from dse.study.search.loop import planned_trials
+from dse.study.storage.results import Study
 from dse.units import quantity
 
 LOG_INTERVAL_S = 10.0

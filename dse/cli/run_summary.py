@@ -10,8 +10,8 @@ from dse.cli.options import print_table
 from dse.metrics import bare, kind_of
 from dse.names import printable
 from dse.study.evaluation import State
-from dse.study.folder import BEST, REPORT, TRIALS
-from dse.study.results import Study, workload_path
+from dse.study.storage.folder import BEST, REPORT, TRIALS
+from dse.study.storage.results import Study, workload_path
 from dse.units import quantity
 from simulator.hardware import Value
 

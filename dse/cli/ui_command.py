@@ -26,7 +26,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     from dse.study import StudyError
-    from dse.study.tracking_place import database_of, tracking_uri, without_password
+    from dse.study.tracking.uri import database_of, tracking_uri, without_password
 
     uri = tracking_uri()
     served = uri.startswith(("http://", "https://"))
@@ -50,13 +50,13 @@ def run(arguments: argparse.Namespace) -> int:
 
 
 def _page_of(uri: str, folder: str | None) -> str:
-    from dse.study.follower import catch_up
-    from dse.study.results import load_study
+    from dse.study.storage.results import load_study
+    from dse.study.tracking.logger_process import catch_up
 
     study = None if folder is None else load_study(folder)
     if study:
         catch_up(study.folder)
-    from dse.study.tracking_client import runs_page
+    from dse.study.tracking.client_store import runs_page
 
     return runs_page(uri, study.id if study else None)
 
@@ -74,7 +74,7 @@ def _free_port(wanted: int | None) -> int:
 def _server(uri: str, port: int) -> Iterator[subprocess.Popen[bytes]]:
     """MLflow's own server, on loopback, once it answers."""
     from dse.study import StudyError
-    from dse.study.tracking_place import OFFLINE_ENVIRONMENT
+    from dse.study.tracking.uri import OFFLINE_ENVIRONMENT
 
     command = [sys.executable, "-m", "mlflow", "server", "--host", HOST, "--port", str(port), "--workers", "1"]
     environment = OFFLINE_ENVIRONMENT | dict(os.environ) | {"MLFLOW_BACKEND_STORE_URI": uri}

@@ -9,9 +9,9 @@ from dse.cli.options import add_hardware_options, print_table
 from dse.names import printable
 from dse.units import quantity
 from dse.validation.measurement_file import read_measurements, shipped_sets
+from simulator.config import apply_settings
 from simulator.errors import InputError
 from simulator.hardware import Hardware
-from simulator.hardware_files import apply_settings
 
 if TYPE_CHECKING:
     from dse.validation.comparison import Comparison

@@ -5,8 +5,8 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-from simulator.files.nodes import Node
-from simulator.files.quantities import check_range, parse_quantity, parse_whole
+from simulator.support.parsing.nodes import Node
+from simulator.support.parsing.quantities import check_range, parse_quantity, parse_whole
 
 Schema = dict[str, Any]
 

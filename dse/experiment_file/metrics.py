@@ -7,8 +7,8 @@ from dse.experiment import ModelEntry
 from dse.experiment_file.fields import Field, Schema, object_schema, one_or_list, quantity_field
 from dse.metrics import METRICS, model_metrics
 from simulator.errors import nearest_choice
-from simulator.files.nodes import Node, plain_key
-from simulator.files.quantities import unit_of
+from simulator.support.parsing.nodes import Node, plain_key
+from simulator.support.parsing.quantities import unit_of
 
 
 def _bound_field(metric: str) -> Field:

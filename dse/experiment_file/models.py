@@ -11,10 +11,10 @@ from dse.experiment import ModelEntry
 from dse.experiment_file.fields import Field, choice_field, name_field, quantity_field, read_fields, whole_field
 from dse.experiment_file.metrics import MODEL_LIMITS_SCHEMA
 from dse.zoo.names import PHASES, Source, resolve
-from simulator.files.limits import MAX_MODELS
-from simulator.files.nodes import Node
-from simulator.files.shapes import canonical_inputs
-from simulator.files.text import is_file, named_path, no_such_file
+from simulator.support.parsing.limits import MAX_MODELS
+from simulator.support.parsing.nodes import Node
+from simulator.support.parsing.shapes import canonical_inputs
+from simulator.support.parsing.text import is_file, named_path, no_such_file
 
 
 class ReadModel(NamedTuple):

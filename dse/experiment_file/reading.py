@@ -22,13 +22,13 @@ from dse.experiment_file.metrics import LIMITS_SCHEMA, MINIMIZE_SCHEMA, read_lim
 from dse.experiment_file.models import MODEL_FIELDS, read_models
 from dse.experiment_file.space import read_space
 from dse.shipped import shipped_folder
+from simulator.config import hardware_from_node
 from simulator.errors import ModelingWarning
-from simulator.files.limits import MAX_GRID_POINTS, MAX_TRIALS
-from simulator.files.nodes import Node
-from simulator.files.text import find_file
-from simulator.files.yaml_file import plain_data, read_yaml
 from simulator.hardware import KEYS, Hardware
-from simulator.hardware_files import hardware_from_node
+from simulator.support.parsing.limits import MAX_GRID_POINTS, MAX_TRIALS
+from simulator.support.parsing.nodes import Node
+from simulator.support.parsing.text import find_file
+from simulator.support.parsing.yaml_file import plain_data, read_yaml
 
 SERVING_FIELDS = {
     "policy": choice_field("Which request runs next.", ("fifo", "round_robin")),

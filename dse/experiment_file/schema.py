@@ -8,9 +8,9 @@ from pathlib import Path
 
 from dse.experiment_file.fields import NUMBER_AS_TEXT, Schema, object_schema, one_or_list, table_schema
 from dse.experiment_file.reading import EXPERIMENT_FIELDS, REQUIRED_KEYS
+from simulator.config import preset_names
+from simulator.config.loading import FORMAT
 from simulator.hardware import KEYS, Key
-from simulator.hardware_files import preset_names
-from simulator.hardware_files.loading import FORMAT
 
 SCHEMA_PATH = Path(__file__).with_name("experiment.schema.json")
 

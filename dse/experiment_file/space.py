@@ -6,14 +6,14 @@ from decimal import Decimal
 from pathlib import Path
 
 from dse.shipped import shipped_folder
+from simulator.config.values import read_value
 from simulator.errors import InputError
-from simulator.files.limits import MAX_AXIS_VALUES, MAX_FACTOR_VALUES
-from simulator.files.nodes import Node
-from simulator.files.quantities import is_number, parse_quantity, parse_whole, unit_of
-from simulator.files.text import find_file
-from simulator.files.yaml_file import read_yaml
 from simulator.hardware import KEYS, Value
-from simulator.hardware_files.values import read_value
+from simulator.support.parsing.limits import MAX_AXIS_VALUES, MAX_FACTOR_VALUES
+from simulator.support.parsing.nodes import Node
+from simulator.support.parsing.quantities import is_number, parse_quantity, parse_whole, unit_of
+from simulator.support.parsing.text import find_file
+from simulator.support.parsing.yaml_file import read_yaml
 
 RANGE_KEYS = ("low", "high", "step", "factor")
 

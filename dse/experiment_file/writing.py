@@ -8,7 +8,7 @@ from typing import Any
 
 from dse.experiment import Experiment, ModelEntry
 from dse.experiment_file.space import by_step
-from simulator.files.limits import MAX_FACTOR_VALUES
+from simulator.support.parsing.limits import MAX_FACTOR_VALUES
 
 
 def experiment_to_dict(experiment: Experiment) -> dict[str, Any]:

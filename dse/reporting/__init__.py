@@ -7,6 +7,6 @@ from pathlib import Path
 def write_report(folder: str | os.PathLike[str]) -> Path:
     """Writes `report.html` into the folder of a study, as far as that has come. It needs neither torch nor Ray."""
     from dse.reporting.page import write_page
-    from dse.study.results import load_study
+    from dse.study.storage.results import load_study
 
     return write_page(load_study(folder))

@@ -21,7 +21,7 @@ from dse.reporting.wording import (
     percent,
     setting,
 )
-from dse.study.results import Study
+from dse.study.storage.results import Study
 from dse.units import quantity
 
 NEGLIGIBLE = 0.005  # A change that is not worth a sentence.

@@ -10,8 +10,8 @@ from dse.reporting.steps import Step
 from dse.reporting.subject import AREA, Subject, broken_limits, merits
 from dse.reporting.wording import change, counted, listed, metric_name, percent, setting
 from dse.study.evaluation import State
-from dse.study.results import Study
-from dse.study.search import planned_trials
+from dse.study.search.loop import planned_trials
+from dse.study.storage.results import Study
 
 
 class Caution(NamedTuple):

@@ -6,12 +6,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from compiler.pipeline import simulate
-from compiler.preparation import prepare
+from compiler.scheduling.preparation import prepare
 from compiler.workload import Workload
 from dse.reporting.designs import Design
 from dse.reporting.subject import AREA, shown_metrics
-from dse.study.results import Study
-from simulator.area import area_mm2
+from dse.study.storage.results import Study
+from simulator.cost.area import area_mm2
 from simulator.errors import InfeasibleError
 from simulator.report import BOUNDS, TOTALS, Report
 

@@ -4,10 +4,10 @@ import os
 import re
 from typing import NamedTuple
 
-from dse.study.results import Study, load_study
+from dse.study.storage.results import Study, load_study
+from simulator.config import apply_settings, preset_names
 from simulator.errors import InputError
 from simulator.hardware import Hardware
-from simulator.hardware_files import apply_settings, preset_names
 
 _BEFORE_A_CHANGE = re.compile(r",(?=\s*[A-Za-z][\w -]*=)")  # Not the comma in 1,024.
 

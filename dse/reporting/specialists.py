@@ -6,7 +6,7 @@ from dse.experiment import ModelEntry
 from dse.metrics import bare
 from dse.reporting.subject import AREA, merits
 from dse.reporting.wording import change
-from dse.study.results import Study
+from dse.study.storage.results import Study
 
 
 class Specialist(NamedTuple):

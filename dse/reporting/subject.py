@@ -10,7 +10,7 @@ from dse.metrics import bare
 from dse.study import StudyError
 from dse.study.evaluation import Evaluator, Outcome, State
 from dse.study.provenance import build
-from dse.study.results import Study
+from dse.study.storage.results import Study
 from simulator.hardware import Value
 from simulator.report import Report
 

@@ -14,11 +14,11 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler.compilation import Compilation, compile_workload
-from compiler.kernel import PARTS
+from compiler.loop_nest.kernel import PARTS
+from compiler.mapper.workspace import MOST_COMMANDS_A_TILE
 from compiler.pipeline import warm_up
 from compiler.programs import LayerProgram, layer_program, tile_count
 from compiler.workload import Workload
-from compiler.workspace import MOST_COMMANDS_A_TILE
 from simulator.errors import InputError
 from simulator.hardware import Hardware
 from simulator.program import HOST, LOAD, MATMUL, OPCODES, PREFETCH, STORE, VECTOR

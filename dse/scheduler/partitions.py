@@ -16,7 +16,7 @@ class Partitions(NamedTuple):
 
 def partitions_of(config: str | os.PathLike[str] | Hardware, hardware: Hardware, queues: int) -> Partitions:
     """As a PyTorchSim file's `partition` says; or else the cores are dealt out evenly."""
-    from simulator.hardware_files import core_partition
+    from simulator.config import core_partition
 
     queue_of_core = None if isinstance(config, Hardware) else core_partition(config)
     if queue_of_core is None and queues > hardware.cores:

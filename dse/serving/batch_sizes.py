@@ -4,7 +4,7 @@ from compiler.workload import Workload
 from dse import zoo
 from dse.experiment import ModelEntry
 from simulator.errors import InputError
-from simulator.files.shapes import InputShape, canonical_dtype, format_inputs, parse_inputs
+from simulator.support.parsing.shapes import InputShape, canonical_dtype, format_inputs, parse_inputs
 
 
 def load_batches(entry: ModelEntry, max_batch: int) -> tuple[Workload, ...]:

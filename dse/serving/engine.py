@@ -7,7 +7,8 @@ import numpy as np
 
 from dse.serving.state import DRAINED, FINISHED, NEEDS_KERNELS, NONE
 from dse.serving.turns import paused_since, resume_next, start_batch, take_turns
-from simulator.jit import Record, compiled, inlined
+from simulator.support.jit import compiled, inlined
+from simulator.support.records import Record
 
 
 @compiled

@@ -1,9 +1,6 @@
-"""The records that the serving engine works on. Times are in cycles, and links are indices, with NONE for no one.
+"""The records that the serving engine works on. Times are in cycles, and links are indices, with NONE for no one."""
 
-The constants are compiled into the engine; naming `simulator.jit` here makes its cache follow this file.
-"""
-
-import numpy as np
+from simulator.support.records import record_type
 
 NONE = -1
 
@@ -11,7 +8,7 @@ NONE = -1
 DRAINED, FINISHED, NEEDS_KERNELS = range(3)
 
 # A row a kernel; each compiled model is a run of rows.
-KERNEL = np.dtype(
+KERNEL = record_type(
     [
         ("end", "f8"),  # From the start of its model, run alone.
         ("dram_share", "f8"),  # Of the chip's bandwidth, run alone.
@@ -20,7 +17,7 @@ KERNEL = np.dtype(
     ]
 )
 
-REQUEST = np.dtype(
+REQUEST = record_type(
     [
         ("arrival", "f8"),
         ("line", "i8"),
@@ -31,9 +28,9 @@ REQUEST = np.dtype(
 )
 
 # The waiting requests that may share a batch, oldest first.
-LINE = np.dtype([("partition", "i8"), ("head", "i8"), ("tail", "i8"), ("length", "i8")])
+LINE = record_type([("partition", "i8"), ("head", "i8"), ("tail", "i8"), ("length", "i8")])
 
-BATCH = np.dtype(
+BATCH = record_type(
     [
         ("size", "i8"),
         ("first_request", "i8"),  # The others follow by `next_in_line`.
@@ -52,10 +49,10 @@ _PROGRESS = [
 
 # A batch that waits for another turn. Each partition has a ring of these, which it reads and writes in order: with
 # links between batches, every turn of a long backlog would miss the host's cache.
-PAUSED = np.dtype([("batch", "i8"), ("since", "f8"), *_PROGRESS])
+PAUSED = record_type([("batch", "i8"), ("since", "f8"), *_PROGRESS])
 
 # Cores that work on one batch at a time.
-PARTITION = np.dtype(
+PARTITION = record_type(
     [
         ("running", "i8"),
         *_PROGRESS,
@@ -76,7 +73,7 @@ PARTITION = np.dtype(
     align=True,
 )
 
-CONTROL = np.dtype(
+CONTROL = record_type(
     [
         ("now", "f8"),
         ("arrived", "i8"),  # How much of the order of arrivals has been taken in.

@@ -10,9 +10,9 @@ import numpy as np
 from dse.serving.arrivals import Arrivals
 from dse.serving.rules import MOST_QUEUES
 from simulator.errors import InputError, ModelingWarning
-from simulator.files.quantities import check_range, decimal_mark_of, is_number, parse_quantity, parse_whole
-from simulator.files.rows import Row, column_name, read_rows
-from simulator.files.text import error_at, located
+from simulator.support.parsing.quantities import check_range, decimal_mark_of, is_number, parse_quantity, parse_whole
+from simulator.support.parsing.rows import Row, column_name, read_rows
+from simulator.support.parsing.text import error_at, located
 
 # Each unit's spellings in a header, and how many of it make a second.
 _UNITS = {

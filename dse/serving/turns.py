@@ -3,7 +3,8 @@
 import numpy as np
 
 from dse.serving.state import NONE
-from simulator.jit import Record, inlined
+from simulator.support.jit import inlined
+from simulator.support.records import Record
 
 
 @inlined

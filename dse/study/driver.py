@@ -16,17 +16,17 @@ from dse.experiment import Experiment
 from dse.experiment_file import load_experiment
 from dse.names import safe_name
 from dse.study import StudyError
-from dse.study import workers as ray_workers
+from dse.study.cluster import ray_tasks
 from dse.study.evaluation import Evaluator, Suite, Trial
-from dse.study.folder import REPORT, claimed, write_results
-from dse.study.follower import Follower
-from dse.study.journal import Journal
-from dse.study.models import load_suite
-from dse.study.results import Study
-from dse.study.search import planned_trials, search
+from dse.study.load_suite import load_suite
+from dse.study.search.loop import planned_trials, search
+from dse.study.storage.folder import REPORT, claimed, write_results
+from dse.study.storage.journal import Journal
+from dse.study.storage.results import Study
+from dse.study.tracking.logger_process import Follower
 from dse.study.warm_up import warming_up
 from simulator.errors import InputError, ModelingWarning
-from simulator.files.limits import MAX_TRIALS
+from simulator.support.parsing.limits import MAX_TRIALS
 
 MOST_WORKERS = 100_000
 CATCH_UP_AFTER_STOP_S = 8.0
@@ -77,7 +77,7 @@ def run_observed(
     experiment = source if isinstance(source, Experiment) else load_experiment(source)
     experiment = dataclasses.replace(experiment, trials=int(trials or experiment.trials))
     folder = Path(out).expanduser() if out is not None else Path("results", safe_name(experiment.name))
-    ray_workers.check_address(address)
+    ray_tasks.check_address(address)
     with (
         _stopping_on_sigterm() as restore_handler,
         warming_up(experiment.has_rates) as wait_for_compiler,
@@ -91,11 +91,11 @@ def run_observed(
                 evaluate, private = None, False
                 if len(journal.trials) < planned_trials(suite.experiment):
                     observer.stage("Starting Ray")
-                    private = cluster.enter_context(ray_workers.connected(address, workers, _jobs_at_once(suite)))
+                    private = cluster.enter_context(ray_tasks.connected(address, workers, _jobs_at_once(suite)))
                     restore_handler()
                     observer.stage("Starting the workers")
                     wait_for_compiler(observer.notice)
-                    evaluate = ray_workers.ray_evaluator(suite, workers, private)
+                    evaluate = ray_tasks.ray_evaluator(suite, workers, private)
                     _search(suite, journal, evaluate, observer, follower)
                 observer.stage("Writing the results")
                 study = Study.of(journal, suite)

@@ -14,7 +14,7 @@ from dse.metrics import Source, metrics_from
 from dse.study.objectives import combine
 from dse.study.space import Point
 from dse.study.warm_up import warm_up
-from simulator.area import area_mm2
+from simulator.cost.area import area_mm2
 from simulator.errors import InfeasibleError
 from simulator.hardware import Hardware
 

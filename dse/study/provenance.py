@@ -12,7 +12,7 @@ from typing import Any
 import dse
 from compiler.workload import Workload
 from dse.experiment import RESOLVED_FORMAT, Experiment
-from simulator.sources import ROOT, core_files, digest_of
+from simulator.support.sources import ROOT, core_files, digest_of
 
 LIBRARIES = ("mlflow", "numba", "numpy", "optuna", "ray", "scipy", "torch", "torchvision", "transformers")
 # Smaller batches learn sooner; larger ones keep more workers busy. Random and grid sweeps have no batches.

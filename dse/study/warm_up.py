@@ -8,9 +8,9 @@ from collections.abc import Callable, Iterator
 from importlib import metadata
 from pathlib import Path
 
-from dse.study.child import python_module
 from dse.study.provenance import code_digest
-from simulator.cache_folder import cache_folder
+from dse.study.subprocesses import python_module
+from simulator.support.cache_folder import cache_folder
 
 
 def warm_up(serving: bool) -> None:

@@ -9,11 +9,11 @@ from typing import NamedTuple
 
 from compiler.workload import Workload
 from simulator.errors import InputError, ModelingWarning, nearest_choice
-from simulator.files.quantities import decimal_mark_of, parse_quantity, unit_of
-from simulator.files.rows import Row, column_name, read_rows
-from simulator.files.shapes import canonical_dtype
-from simulator.files.text import error_at, located
 from simulator.hardware import check_value
+from simulator.support.parsing.quantities import decimal_mark_of, parse_quantity, unit_of
+from simulator.support.parsing.rows import Row, column_name, read_rows
+from simulator.support.parsing.shapes import canonical_dtype
+from simulator.support.parsing.text import error_at, located
 
 SHIPPED = Path(__file__).parent / "measurements"
 _FORM = "kind, shape, dtype and latency_ns"

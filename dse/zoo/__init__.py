@@ -10,7 +10,7 @@ from compiler.workload import Workload
 from dse.zoo import cache
 from dse.zoo.names import ModelName, Source, model_names, resolve
 from simulator.errors import InputError
-from simulator.files.shapes import InputShape, format_inputs, parse_inputs
+from simulator.support.parsing.shapes import InputShape, format_inputs, parse_inputs
 
 if TYPE_CHECKING:
     from dse.zoo.example import Example

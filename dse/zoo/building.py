@@ -16,7 +16,7 @@ from compiler.workload import Workload
 from dse.zoo.example import Example
 from dse.zoo.names import ModelName, Source
 from simulator.errors import InputError
-from simulator.files.shapes import InputShape, format_inputs
+from simulator.support.parsing.shapes import InputShape, format_inputs
 
 # Each module has `build(name, shapes, with_numbers) -> Example`.
 _BUILDERS = {

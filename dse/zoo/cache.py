@@ -14,9 +14,9 @@ import compiler
 from compiler.workload import Workload
 from dse.zoo import dependencies
 from dse.zoo.names import ModelName, Source, module_origin
-from simulator.cache_folder import cache_folder, write_to_cache
 from simulator.errors import InputError
-from simulator.files.shapes import InputShape
+from simulator.support.cache_folder import cache_folder, write_to_cache
+from simulator.support.parsing.shapes import InputShape
 
 _FACTORIES = (Source.FILE_FACTORY, Source.MODULE_FACTORY)
 
@@ -84,6 +84,6 @@ def _key(name: ModelName, shapes: list[InputShape]) -> str | None:
 @functools.cache
 def _own_source() -> str:
     folder = Path(compiler.__file__).parent
-    files = [*folder.glob("frontends/pytorch/**/*.py"), *folder.glob("workload*.py"), folder / "vector_work.py"]
+    files = [*folder.glob("frontends/pytorch/**/*.py"), *folder.glob("workload/*.py")]
     files += Path(__file__).parent.glob("*.py")
     return hashlib.sha256(b"".join(path.read_bytes() for path in sorted(files))).hexdigest()

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from simulator.errors import InputError, nearest_choice
-from simulator.files.shapes import InputShape, format_inputs
+from simulator.support.parsing.shapes import InputShape, format_inputs
 
 LARGEST_COMPUTED_PARAMETERS = 1_000_000_000
 _FEWEST_VALUES_FOR_STATISTICS = 16

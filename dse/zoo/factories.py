@@ -18,7 +18,7 @@ from dse.zoo.dependencies import local_modules
 from dse.zoo.example import Example, sample
 from dse.zoo.names import ModelName, Source
 from simulator.errors import InputError, nearest_choice
-from simulator.files.shapes import InputShape
+from simulator.support.parsing.shapes import InputShape
 
 _imported: set[str] = set()  # By earlier factories. They are loaded afresh, as they may have been edited since.
 

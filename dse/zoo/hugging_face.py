@@ -23,7 +23,7 @@ from dse.zoo.hub import config_file
 from dse.zoo.language import is_decode
 from dse.zoo.names import ModelName
 from simulator.errors import InputError
-from simulator.files.shapes import InputShape, format_inputs
+from simulator.support.parsing.shapes import InputShape, format_inputs
 
 _USUAL_LENGTH = 128
 _USUAL_SIDE = 224

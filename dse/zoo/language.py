@@ -9,7 +9,7 @@ from torch.nn import functional
 from dse.zoo.example import LARGEST_COMPUTED_PARAMETERS, Example, batch_and_length, check_options, count_parameters
 from dse.zoo.names import PHASES, ModelName
 from simulator.errors import InputError, nearest_choice
-from simulator.files.shapes import InputShape
+from simulator.support.parsing.shapes import InputShape
 
 KeysAndValues = tuple[Tensor, Tensor]
 

@@ -10,7 +10,7 @@ from torchvision import models
 
 from dse.zoo.example import Example, calibrate, sample
 from dse.zoo.names import ModelName
-from simulator.files.shapes import InputShape, format_inputs
+from simulator.support.parsing.shapes import InputShape, format_inputs
 
 _CLASSIFIER_SIDE = 224
 _SEGMENTER_SIDE = 520  # These are the sizes of torchvision's own evaluations.

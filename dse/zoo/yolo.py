@@ -7,7 +7,7 @@ from torch.nn import functional
 from dse.zoo.example import Example, calibrate, check_options, sample
 from dse.zoo.names import ModelName
 from simulator.errors import InputError
-from simulator.files.shapes import InputShape, format_inputs
+from simulator.support.parsing.shapes import InputShape, format_inputs
 
 _USUAL_SHAPE = (1, 3, 640, 640)
 _STRIDES = (8, 16, 32)

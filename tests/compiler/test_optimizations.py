@@ -7,7 +7,7 @@ from torch.nn import functional
 
 import dse
 from compiler.compilation import compile_workload
-from compiler.mapping import SPILLING
+from compiler.loop_nest.mapping import SPILLING
 from tests.random_cases import gemm
 
 ROOMY = dse.Hardware().replace(sram_kib=16384)

@@ -6,9 +6,9 @@ import numpy as np
 import pytest
 
 from compiler.compilation import compile_workload
+from compiler.mapper.workspace import EXHAUSTIVE_LENGTH, new_workspace
 from compiler.pipeline import simulate
 from compiler.programs import layer_program, tile_count
-from compiler.workspace import EXHAUSTIVE_LENGTH, new_workspace
 from dse.zoo import load_workload
 from simulator.hardware import DTYPE_BYTES
 from simulator.program import LOAD, NONE

@@ -8,9 +8,9 @@ import dse
 from compiler.pipeline import simulate
 from compiler.roofline import roofline_of
 from compiler.workload import Buffer, Kind, Op, Role, Workload, dense_view
-from simulator.dataflow import DATAFLOWS
 from simulator.errors import InfeasibleError
 from simulator.hardware import KEYS, Hardware
+from simulator.units.dataflow import DATAFLOWS
 from tests.random_cases import latency_floor_s
 
 CHOICES = {

@@ -26,7 +26,7 @@ import dse
 from dse.cli.run_summary import print_summary
 from dse.experiment_file import load_experiment
 from dse.reporting import write_report
-from dse.study.run_records import trial_record
+from dse.study.tracking.run_records import trial_record
 from tests.dse.study.studies import small_experiment, study_in_process, write_experiment
 
 folder = Path(sys.argv[1])

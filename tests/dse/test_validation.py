@@ -7,9 +7,9 @@ from dse.cli import main
 from dse.validation import known_error
 from dse.validation.comparison import by_kind, compare, mean_error
 from dse.validation.measurement_file import read_measurements, shipped_sets
+from simulator.config.loading import PRESETS
 from simulator.errors import ModelingWarning
 from simulator.hardware import Hardware
-from simulator.hardware_files.loading import PRESETS
 
 HEADER = "kind,shape,dtype,latency_ns\n"
 

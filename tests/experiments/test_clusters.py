@@ -12,7 +12,7 @@ import pytest
 import yaml
 
 from dse.experiment_file import load_experiment
-from simulator.cache_folder import cache_folder
+from simulator.support.cache_folder import cache_folder
 from tests.dse.study.studies import assert_mlflow_holds, product, study_in_process, trial_rows
 
 ROOT = Path(__file__).parents[2]

@@ -2,7 +2,7 @@ import pickle
 
 import pytest
 
-from simulator.area import area_by_unit_mm2
+from simulator.cost.area import area_by_unit_mm2
 from simulator.errors import InputError
 from simulator.hardware import Hardware
 

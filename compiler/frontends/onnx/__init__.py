@@ -13,7 +13,7 @@ from compiler.frontends.onnx.patterns import recompose
 from compiler.frontends.onnx.tracer import Tracer
 from compiler.workload import Workload
 from simulator.errors import InputError
-from simulator.files.limits import MAX_MACS
+from simulator.support.parsing.limits import MAX_MACS
 
 
 def read_onnx(path: Path, input: str | None = None) -> Workload:

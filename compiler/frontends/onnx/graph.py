@@ -10,7 +10,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 from simulator.errors import InputError
-from simulator.files.limits import MAX_TENSOR_AXES, MAX_TENSOR_ELEMENTS
+from simulator.support.parsing.limits import MAX_TENSOR_AXES, MAX_TENSOR_ELEMENTS
 
 MAX_NODES = 200_000  # With functions inlined and loops unrolled.
 MAX_KNOWN_ELEMENTS = 4096  # Constants up to this size keep their values, since shapes may be computed from them.

@@ -5,7 +5,7 @@ from onnx import helper
 
 from compiler.frontends.onnx.graph import Notes, Tensor, blame, shape_text
 from simulator.errors import InputError
-from simulator.files.shapes import parse_inputs
+from simulator.support.parsing.shapes import parse_inputs
 
 Dims = list[int | str]  # A size, or the name of a symbol.
 UNNAMED = "?"

@@ -8,8 +8,8 @@ import torch
 from torch import Tensor
 
 from compiler.frontends.pytorch import private
-from compiler.vector_work import work_of
 from compiler.workload import Kind, View, Work
+from compiler.workload.op_costs import work_of
 
 Reference = Callable[..., Tensor | Sequence[Tensor]]
 

@@ -15,8 +15,8 @@ from compiler.frontends.pytorch.memory import Memory, Origin, distinct_elements,
 from compiler.frontends.pytorch.module_paths import ModulePaths, state_of
 from compiler.frontends.pytorch.overrides import override_for, override_named
 from compiler.frontends.pytorch.whole_ops import recurrence
-from compiler.vector_work import SIMPLE
 from compiler.workload import Kind
+from compiler.workload.op_costs import SIMPLE
 
 
 class Trace:

@@ -18,14 +18,14 @@ from dse.reporting.specialists import specialists
 from dse.reporting.steps import Step, steps_from
 from dse.reporting.subject import Subject, merits, shown_metrics
 from dse.study.evaluation import Evaluator, State
-from dse.study.folder import REPORT, write_file
-from dse.study.results import Study
 from dse.study.space import size_of
+from dse.study.storage.folder import REPORT, write_file
+from dse.study.storage.results import Study
 from dse.units import quantity
 from dse.validation import known_error
-from simulator.area import area_by_unit_mm2
+from simulator.config import hardware_to_yaml
+from simulator.cost.area import area_by_unit_mm2
 from simulator.errors import InputError
-from simulator.hardware_files import hardware_to_yaml
 
 MOST_LAYERS_OF_A_MODEL = 600
 MOST_LAYERS = 15_000  # Drawn over all models.

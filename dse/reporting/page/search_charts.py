@@ -13,7 +13,7 @@ from dse.reporting.subject import AREA, Subject, merits, shown_metrics
 from dse.reporting.wording import limit_amount, listed, metric_name, setting
 from dse.study.evaluation import Outcome
 from dse.study.objectives import pareto_front
-from dse.study.results import Study
+from dse.study.storage.results import Study
 from dse.units import quantity
 
 MOST_DESIGNS = 10_000

@@ -13,7 +13,7 @@ from dse.reporting.steps import Step
 from dse.reporting.subject import AREA, Subject, broken_limits, merits
 from dse.reporting.wording import gain_text, listed, metric_name, percent, setting, signed_percent
 from dse.study.evaluation import COMBINED_METRICS, State, Trial
-from dse.study.results import Study
+from dse.study.storage.results import Study
 from dse.units import count, quantity
 from simulator.report import Report
 

@@ -7,8 +7,8 @@ from torch import nn
 from torch.nn import functional
 
 from compiler.frontends.pytorch import record
-from simulator.dataflow import DATAFLOWS
 from simulator.hardware import DTYPE_BYTES, KEYS, Hardware
+from simulator.units.dataflow import DATAFLOWS
 
 SWITCHES = [name for name, key in KEYS.items() if key.type is bool]
 

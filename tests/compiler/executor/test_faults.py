@@ -9,10 +9,10 @@ from torch import nn
 from torch.nn import functional
 
 from compiler.compilation import compile_workload
-from compiler.emit import ACCUMULATE, EPILOGUE, SOFTMAX, WEIGH
 from compiler.executor import verification, verify
 from compiler.frontends.pytorch import record
-from compiler.kernel import DEPTH, HEIGHT, INPUT
+from compiler.loop_nest.kernel import DEPTH, HEIGHT, INPUT
+from compiler.lowering.emit import ACCUMULATE, EPILOGUE, SOFTMAX, WEIGH
 from compiler.programs import layer_program
 from simulator.hardware import Hardware
 from simulator.program import LOAD, MATMUL, NONE, PREFETCH, STORE, VECTOR

@@ -7,8 +7,8 @@ import pytest
 
 from compiler.compilation import compile_workload
 from compiler.executor import verify
-from compiler.kernel import ATTENTION, DEPTH
-from compiler.mapping import CHANNELS_OUTER, POSITIONS_OUTER, SPILLING
+from compiler.loop_nest.kernel import ATTENTION, DEPTH
+from compiler.loop_nest.mapping import CHANNELS_OUTER, POSITIONS_OUTER, SPILLING
 from simulator.errors import InfeasibleError
 from tests.compiler.executor.random_cases import FAMILIES, random_machine_for, random_recording
 from tests.compiler.executor.tampering import tamper
@@ -63,7 +63,7 @@ def test_the_random_cases_reach_every_feature_of_the_compiler():
             compilation = compile_workload(recording.workload, hardware)
             homes = compilation.plan.homes.values()
             features = {
-                "inset": compilation.prepared.graph.insets,
+                "inset": compilation.prepared.graph.aliases,
                 "striped tensor": homes and hardware.cores > 1,
                 "input that stays": any(home.tensor.from_dram for home in homes),
                 "prefetch": compilation.choices["prefetched"].any(),

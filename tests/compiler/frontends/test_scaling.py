@@ -5,7 +5,7 @@ import pytest
 import torch
 
 import dse
-from compiler.attention_fusion import work_on_scores
+from compiler.fusion.attention import work_on_scores
 from compiler.workload import Work
 from tests.compiler.frontends.onnx.models import reader
 

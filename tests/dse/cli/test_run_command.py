@@ -105,7 +105,7 @@ def test_every_kind_of_stop_leaves_no_process_and_a_study_that_resumes_to_the_sa
 def test_a_finished_study_starts_no_ray_and_survives_an_mlflow_server_that_is_down(tmp_path, monkeypatch, capsys):
     experiment = small_experiment(tmp_path)
     study_in_process(tmp_path / "out", experiment)
-    monkeypatch.setattr("dse.study.workers.connected", None)
+    monkeypatch.setattr("dse.study.cluster.ray_tasks.connected", None)
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))
         monkeypatch.setenv("MLFLOW_TRACKING_URI", f"http://me:secret@127.0.0.1:{deaf.getsockname()[1]}")
@@ -130,7 +130,7 @@ def test_a_finished_study_starts_no_ray_and_survives_an_mlflow_server_that_is_do
 def test_bad_input_is_refused_in_one_line_and_leaves_nothing(tmp_path, monkeypatch, capsys, line, words, said):
     (tmp_path / "study.yaml").write_text(f"name: bad\nspace: edge\nmodels:\n  - resnet18\n{line}\n")
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("dse.study.workers.connected", None)
+    monkeypatch.setattr("dse.study.cluster.ray_tasks.connected", None)
     before = psutil.Process().children()
     with socket.socket() as deaf:
         deaf.bind(("127.0.0.1", 0))

@@ -2,7 +2,7 @@ import pytest
 
 from dse.experiment_file.space import read_space, shipped_spaces
 from simulator.errors import InputError
-from simulator.files.yaml_file import read_yaml
+from simulator.support.parsing.yaml_file import read_yaml
 from tests.typed_files import write
 
 

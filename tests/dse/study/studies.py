@@ -12,11 +12,11 @@ import yaml
 from compiler.workload import Buffer, Kind, Op, Role, Workload, dense_view
 from dse.experiment import Experiment, ModelEntry
 from dse.experiment_file import experiment_to_dict
-from dse.study.folder import claimed, write_results
-from dse.study.models import load_suite
-from dse.study.results import Study
-from dse.study.search import search
-from dse.study.tracking_place import OFFLINE_ENVIRONMENT
+from dse.study.load_suite import load_suite
+from dse.study.search.loop import search
+from dse.study.storage.folder import claimed, write_results
+from dse.study.storage.results import Study
+from dse.study.tracking.uri import OFFLINE_ENVIRONMENT
 from simulator.hardware import Hardware
 
 os.environ.update(OFFLINE_ENVIRONMENT)

@@ -7,8 +7,8 @@ from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, present
 from compiler.frontends.onnx.strides import broadcast
 from compiler.frontends.tables import joined
-from compiler.vector_work import EASY_POWERS, PER_ELEMENT, SIMPLE, SPECIAL, work_of
 from compiler.workload import Kind, View, Work
+from compiler.workload.op_costs import EASY_POWERS, PER_ELEMENT, SIMPLE, SPECIAL, work_of
 
 _ONE_SIMPLE = """Abs Add And BitShift BitwiseAnd BitwiseNot BitwiseOr BitwiseXor Cast Ceil Equal Floor Greater
     GreaterOrEqual IsInf IsNaN Less LessOrEqual Mul Neg Not Or Round Sign Sub ThresholdedRelu Trilu Where Xor"""

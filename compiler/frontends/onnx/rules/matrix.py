@@ -7,8 +7,8 @@ from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, Tensor, present, shape_text
 from compiler.frontends.onnx.rules.windows import window_attrs
 from compiler.frontends.onnx.strides import broadcast, reshaped, transpose
-from compiler.vector_work import BILINEAR_SAMPLE
 from compiler.workload import Kind, Role, View, Work
+from compiler.workload.op_costs import BILINEAR_SAMPLE
 from simulator.errors import InputError
 
 

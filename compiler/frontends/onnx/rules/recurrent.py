@@ -4,8 +4,8 @@ from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import MAX_NODES, Step, Tensor, present
 from compiler.frontends.onnx.rules.matrix import emit_matmul
 from compiler.frontends.onnx.strides import narrow, permute, select, transpose
-from compiler.vector_work import work_of
 from compiler.workload import Kind, Role, View, Work
+from compiler.workload.op_costs import work_of
 from simulator.errors import InputError
 
 _GATES = {"RNN": 1, "GRU": 3, "LSTM": 4}

@@ -6,8 +6,8 @@ from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, axis_of, present
 from compiler.frontends.onnx.rules.elementwise import per_channel
 from compiler.frontends.onnx.strides import broadcast
-from compiler.vector_work import PER_ELEMENT, SIMPLE, work_of
 from compiler.workload import Kind, View, Work
+from compiler.workload.op_costs import PER_ELEMENT, SIMPLE, work_of
 
 _WORK = {
     "Softmax": PER_ELEMENT["softmax"],

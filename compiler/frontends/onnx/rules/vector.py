@@ -6,7 +6,8 @@ from collections.abc import Callable
 from compiler.frontends.onnx.builder import Builder, Rule
 from compiler.frontends.onnx.graph import Step, present
 from compiler.frontends.tables import joined
-from compiler.vector_work import (
+from compiler.workload import Kind, Work
+from compiler.workload.op_costs import (
     ADAPTIVE_SAMPLES_PER_SIDE,
     BILINEAR_SAMPLE,
     BILINEAR_TAPS,
@@ -17,7 +18,6 @@ from compiler.vector_work import (
     suppression_work,
     work_of,
 )
-from compiler.workload import Kind, Work
 
 _GENERATORS = ("RandomNormal", "RandomNormalLike", "RandomUniform", "RandomUniformLike")
 RANDOM_OPS = frozenset((*_GENERATORS, "Bernoulli", "Multinomial"))

@@ -9,8 +9,8 @@ from compiler.frontends.pytorch import private
 from compiler.frontends.pytorch.call import Call, Step
 from compiler.frontends.pytorch.rules import attention, elementwise, matrix, movement, norms, vector, vision, windows
 from compiler.frontends.pytorch.rules.table import RULES, Rule, name_of
-from compiler.vector_work import SIMPLE, work_of
 from compiler.workload import Kind, Work
+from compiler.workload.op_costs import SIMPLE, work_of
 
 __all__ = ["attention", "matrix", "movement", "name_of", "norms", "vision", "windows"]
 

@@ -5,8 +5,8 @@ from torch import Tensor
 
 from compiler.frontends.pytorch.call import Call, Operand, Step
 from compiler.frontends.pytorch.rules.table import by_name, rule
-from compiler.vector_work import EASY_POWERS, PER_ELEMENT, SIMPLE, SPECIAL
 from compiler.workload import Kind, Work
+from compiler.workload.op_costs import EASY_POWERS, PER_ELEMENT, SIMPLE, SPECIAL
 
 # Counted from each function's formula. A name here needs no `pointwise` tag.
 _COSTS: dict[str, Work] = by_name(

@@ -7,8 +7,8 @@ from torch import Tensor
 
 from compiler.frontends.pytorch.call import Call, Operand, Step, per_side
 from compiler.frontends.pytorch.rules.table import rule
-from compiler.vector_work import SIMPLE
 from compiler.workload import Kind
+from compiler.workload.op_costs import SIMPLE
 
 
 @rule("convolution")

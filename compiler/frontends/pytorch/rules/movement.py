@@ -8,8 +8,8 @@ from torch import Tensor
 from compiler.frontends.pytorch.call import Call, Operand, Step
 from compiler.frontends.pytorch.rules.elementwise import convert
 from compiler.frontends.pytorch.rules.table import rule
-from compiler.vector_work import SIMPLE
 from compiler.workload import Kind, Work
+from compiler.workload.op_costs import SIMPLE
 
 _PADS = [f"{mode}_pad{sides}d" for mode in ("reflection", "replication") for sides in (1, 2, 3)]
 

@@ -9,8 +9,8 @@ from torch.nn import functional
 
 from compiler.frontends.pytorch.call import Call, Operand, Step
 from compiler.frontends.pytorch.rules.table import by_name, rule
-from compiler.vector_work import PER_ELEMENT, SIMPLE
 from compiler.workload import Kind, Work
+from compiler.workload.op_costs import PER_ELEMENT, SIMPLE
 
 _NORM_BACKWARD = Work(12)  # Normalize again, two sums for the parameters, two for the row, and combine.
 

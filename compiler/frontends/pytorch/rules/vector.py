@@ -4,8 +4,8 @@ import math
 
 from compiler.frontends.pytorch.call import Call, Step
 from compiler.frontends.pytorch.rules.table import by_name, rule
-from compiler.vector_work import PER_ELEMENT, SIMPLE, fourier_work, halvings, sorting_work
 from compiler.workload import Kind, Work
+from compiler.workload.op_costs import PER_ELEMENT, SIMPLE, fourier_work, halvings, sorting_work
 
 # For each element of the largest input.
 _COSTS: dict[str, Work] = by_name(

@@ -8,8 +8,14 @@ from torch import Tensor
 from compiler.frontends.pytorch.call import Call, Step
 from compiler.frontends.pytorch.rules.matrix import matmul
 from compiler.frontends.pytorch.rules.table import rule
-from compiler.vector_work import ADAPTIVE_SAMPLES_PER_SIDE, BILINEAR_SAMPLE, BILINEAR_TAPS, SIMPLE, suppression_work
 from compiler.workload import Kind, Work
+from compiler.workload.op_costs import (
+    ADAPTIVE_SAMPLES_PER_SIDE,
+    BILINEAR_SAMPLE,
+    BILINEAR_TAPS,
+    SIMPLE,
+    suppression_work,
+)
 
 _ROTATED_OVERLAP = Work(200, 20)  # Sixteen edge crossings, a hull and its area.
 

@@ -6,8 +6,8 @@ from typing import Any
 
 from compiler.frontends.pytorch.call import Call, Step, per_side
 from compiler.frontends.pytorch.rules.table import rule
-from compiler.vector_work import SIMPLE, antialiased_taps
 from compiler.workload import Kind, Work
+from compiler.workload.op_costs import SIMPLE, antialiased_taps
 
 _TAPS_PER_SIDE = {"linear1d": 2, "bilinear2d": 2, "trilinear3d": 2, "bicubic2d": 4, "lanczos2d": 6}
 _RESAMPLERS = [f"upsample_{mode}" for mode in ("linear1d", "bilinear2d", "trilinear3d", "bicubic2d")]

@@ -1,0 +1,288 @@
+"""Turns each group of fused ops into a layer: a kernel's loop nest and its operands."""
+
+import math
+from collections.abc import Container, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from compiler.fusion.attention import is_attention, is_constant_scale, key_groups, online, score_work, work_on_scores
+from compiler.fusion.geometry import geometry_of, is_tiled_by_channel, matmul_axes
+from compiler.fusion.graph import Graph, Group
+from compiler.loop_nest import kernel as k
+from compiler.workload import Kind, Op, Role, View, Work
+from compiler.workload.views import covers, is_cut_along, moving_axes, run_elements
+from simulator.hardware import DTYPE_BYTES, Hardware
+
+SWITCHES = ("dtype", "halo_reads", "vector_depthwise", "pack_thin_layers")
+
+
+class Operand(NamedTuple):
+    part: int
+    view: View
+    element_bytes: int
+    size_bytes: int  # What the kernel needs of it, read or written once.
+    part_bytes: float  # Its share of `dram_bytes_each` of its part.
+    run_bytes: float
+    whole: bool  # The kernel touches every element of the buffer.
+    indexed: bool = False  # Which elements it touches depends on data.
+
+
+@dataclass(frozen=True)
+class Layer:
+    group: Group
+    operands: tuple[Operand, ...]
+    fields: dict[str, Any]  # Of its KERNEL record, but for those that depend on what is resident.
+
+    @property
+    def name(self) -> str:
+        return self.group[0].op.module or self.group[0].op.name
+
+    @property
+    def macs(self) -> int:
+        return sum(op.macs for op, _ in self.group)
+
+    def kernel(self, resident: Container[int] = ()) -> np.ndarray:
+        """The record, given the positions in `operands` of those that lie in SRAM."""
+        streamed = [operand for position, operand in enumerate(self.operands) if position not in resident]
+        dram_bytes = [0.0] * k.OPERAND_PARTS
+        for operand in streamed:
+            dram_bytes[operand.part] += operand.part_bytes
+        record = np.frombuffer(bytearray(self._record), k.KERNEL)
+        record["dram_bytes_each"] = dram_bytes
+        if self.fields["kind"] == k.STREAM:
+            record["expanded_bytes"] = sum(operand.element_bytes for operand in streamed if operand.part == k.WEIGHT)
+        return record
+
+    @cached_property
+    def _record(self) -> bytes:
+        """As bytes, since a copy of an array would leave its padding unset, and equal kernels are found by theirs."""
+        record = np.zeros(1, k.KERNEL)
+        for name, value in self.fields.items():
+            record[name] = value
+        return record.tobytes()
+
+
+def layers_of(graph: Graph, hardware: Hardware) -> list[Layer]:
+    """Of the hardware, only the SWITCHES count."""
+    readers, _ = graph.accesses()
+    layers = []
+    for index, group in enumerate(graph.groups):
+        passed = {view.buffer for op, _ in group for view in op.outputs}
+        stays_inside = {
+            buffer
+            for buffer in passed
+            if set(readers[buffer]) == {index}
+            and graph.buffers[buffer].role is Role.ACTIVATION
+            and not (graph.buffers[buffer].is_output or buffer in graph.aliases)
+        }
+        layers.append(_LayerBuilder(graph, hardware, group, stays_inside).build())
+    return layers
+
+
+class _LayerBuilder:
+    def __init__(self, graph: Graph, hardware: Hardware, group: Group, stays_inside: set[int]) -> None:
+        self.graph, self.hardware, self.group = graph, hardware, group
+        self.ops = [op for op, _ in group]
+        self.results = [view for op in self.ops for view in op.outputs if view.buffer not in stays_inside]
+        self.operands: list[Operand] = []
+        self.fields: dict[str, Any] = dict.fromkeys(("size", "input_size", "window", "stride", "dilation"), 1)
+        self.fields |= {"value_bytes": DTYPE_BYTES[hardware.dtype], "reads_halos": True, "row_elements": 1}
+        self.layout = [k.PACKED] * k.OPERAND_PARTS
+
+    def build(self) -> Layer:
+        if is_attention(self.group):
+            self._attention()
+        elif is_tiled_by_channel(self.ops[0]):
+            self._matrix()
+        else:
+            self._stream()
+        element_bytes, run_bytes = [1.0] * k.OPERAND_PARTS, [1.0] * k.OPERAND_PARTS
+        for part in {operand.part for operand in self.operands}:
+            members = [operand for operand in self.operands if operand.part == part]
+            element_bytes[part] = max(operand.part_bytes for operand in members)
+            run_bytes[part] = sum(op.size_bytes for op in members) / sum(op.size_bytes / op.run_bytes for op in members)
+        self.fields |= {"element_bytes": element_bytes, "longest_run_bytes": run_bytes, "layout": self.layout}
+        return Layer(self.group, tuple(self.operands), self.fields)
+
+    def _matrix(self) -> None:
+        anchor = self.ops[0]
+        geometry = geometry_of(anchor)
+        sides = geometry.height, geometry.width
+        self.fields |= {"kind": k.MATRIX, "size": geometry.size, "input_size": [side.inputs for side in sides]}
+        for name in ("window", "stride", "dilation", "padding"):
+            self.fields[name] = [getattr(side, name) for side in sides]
+        depthwise = anchor.kind is Kind.CONV and anchor.inputs[1].shape[1] == 1 and geometry.groups > 1
+        self.fields["may_use_array"] = anchor.kind is not Kind.POOL
+        self.fields["may_use_vector"] = anchor.kind is Kind.POOL or (depthwise and self.hardware.vector_depthwise)
+        self.fields["packs"] = anchor.kind is not Kind.MATMUL and self.hardware.pack_thin_layers
+        self.fields["reads_halos"] = anchor.kind is not Kind.CONV or self.hardware.halo_reads
+
+        if anchor.kind is Kind.MATMUL:
+            self._matmul_operands(anchor)
+        else:
+            self._image_operands(anchor)
+        for side in self._sides_of(self.ops[1:]):
+            self._add(k.PER_CHANNEL if side.distinct_elements < side.elements else k.SIDE, side)
+        for result in self.results:
+            self._add(k.OUTPUT, result)
+        own_ops = (anchor.kind is not Kind.POOL and len(anchor.inputs) > 2) + (anchor.attrs.get("alpha", 1) != 1)
+        self._set_work(
+            [Work(own_ops * anchor.outputs[0].elements), *(op.work for op in self.ops[1:])], anchor.outputs[0].elements
+        )
+
+    def _matmul_operands(self, op: Op) -> None:
+        a, b, *addend = op.inputs
+        for part, view in ((k.INPUT, a), (k.WEIGHT, b)):
+            self._add(part, view)
+            self.layout[part] = k.PACKED if self._is_constant(view) else _matrix_layout(view)
+        self.layout[k.SIDE] = self.layout[k.OUTPUT] = _matrix_layout(op.outputs[0])
+        for view in addend:
+            by_row = any(view.strides[axis] and view.shape[axis] > 1 for axis in matmul_axes(op).rows)
+            self._add(k.SIDE if by_row else k.PER_CHANNEL, view)
+
+    def _image_operands(self, op: Op) -> None:
+        image = op.inputs[0]
+        if op.kind is Kind.CONV_WEIGHT_GRAD:
+            windows, plain = op.inputs[::-1] if op.attrs.get("transposed") else op.inputs
+            # A tile of windows needs only the pixels under it, so the matrix weighs as much as the image.
+            geometry = geometry_of(op)
+            share = min(1, windows.distinct_elements / (geometry.groups * geometry.width.outputs * geometry.depth))
+            self._add(k.INPUT, windows, per_element=share, whole=False)
+            self._add(k.WEIGHT, plain)
+            self.layout[k.WEIGHT] = k.ROW_MAJOR
+            return
+        geometry = geometry_of(op)
+        skips_columns = geometry.width.stride > geometry.width.window
+        run = image.shape[1] * geometry.width.window if skips_columns else image.elements
+        if is_cut_along(image, axis=1):
+            run = min(run, image.shape[1])
+        reads_all = not op.attrs.get("transposed") and all(
+            step == 1 for step in (*op.attrs["stride"], *op.attrs.get("dilation", ()))
+        )
+        self._add(k.INPUT, image, run=run, whole=reads_all)
+        for part, view in zip((k.WEIGHT, k.PER_CHANNEL), op.inputs[1:], strict=False):
+            self._add(part, view, run=view.elements)
+        self.layout[k.INPUT] = self.layout[k.SIDE] = self.layout[k.OUTPUT] = k.CHANNELS_LAST
+
+    def _attention(self) -> None:
+        first, last = self.ops[0], self.ops[-1]
+        if first.kind is Kind.ATTENTION:
+            query, key, value, *masks = first.inputs
+            keys = key.shape[2]
+            works = [online(score_work(first), 1)]
+            scores = 1
+        else:
+            query, key, *masks = first.inputs
+            value, keys = last.inputs[1], key.shape[-1]
+            scores = first.outputs[0].elements
+            works = [Work(len(masks) * scores), *(work_on_scores(op) for op in self.ops[1:-1])]
+            masks += self._sides_of(self.ops[1:-1], written={first.outputs[0].buffer})
+        key_size, value_size = query.shape[-1], value.shape[-1]
+        groups = key_groups(key, value)
+        queries = query.elements // (groups * key_size)
+        self.fields |= {
+            "kind": k.ATTENTION,
+            "size": (groups, 1, 1, queries, value_size, keys),
+            "row_elements": key_size,
+        }
+        self.fields["may_use_array"] = True
+        self._add(k.INPUT, query, per_element=key_size)
+        self._add(k.WEIGHT, key, per_element=key_size)
+        self._add(k.WEIGHT, value, per_element=value_size)
+        for mask in masks:
+            self._add(k.SIDE if _varies_within(mask, queries * keys, keys) else k.PER_CHANNEL, mask)
+        self._add(k.OUTPUT, last.outputs[0], per_element=value_size)
+        self._set_work(works, scores)
+
+    def _stream(self) -> None:
+        anchor = self.ops[0]
+        # By part too: an update in place has one view as its input and its output, and touches each differently.
+        own = [*((k.INPUT, view) for view in anchor.inputs), *((k.OUTPUT, view) for view in anchor.outputs)]
+        touched = {use: entry for use, entry in zip(own, anchor.attrs.get("touched", ()), strict=False) if entry}
+        inputs = self._sides_of(self.ops, written=set())
+        uses = [*((k.INPUT, view) for view in inputs), *((k.OUTPUT, view) for view in self.results)]
+        sizes = {(part, view): touched.get((part, view), [view.distinct_elements])[0] for part, view in uses}
+        pointwise = anchor.kind in (Kind.ELEMENTWISE, Kind.ROWWISE)
+        elements = max(1, anchor.outputs[0].elements if pointwise else max(sizes.values(), default=1))
+        self.fields |= {
+            "kind": k.HOST_TRIP if anchor.kind is Kind.HOST else k.STREAM,
+            "size": (1, 1, 1, elements, 1, 1),
+        }
+        self.fields |= {"may_use_vector": True, "input_size": (1, elements)}
+        for op in self.ops:
+            if op.kind is Kind.ROWWISE:
+                self.fields["row_elements"] = math.prod(op.outputs[0].shape[axis] for axis in op.attrs["axes"])
+        # A concatenation that copies all its parts joins them in SRAM, and writes its result in one run.
+        joined = sum(view.elements for view in anchor.outputs)
+        joins_all = anchor.kind is Kind.CONCAT and joined == self.graph.buffers[anchor.outputs[0].buffer].elements
+        for (part, view), size in sizes.items():
+            held = pointwise and part == k.INPUT and size < view.elements
+            share = size if held else size / elements
+            run = joined if joins_all and part == k.OUTPUT else 0
+            self._add(k.WEIGHT if held else part, view, per_element=share, run=run, touched=touched.get((part, view)))
+        # Data that is only moved still passes through the lanes.
+        only_moves = not any(anchor.work) and anchor.kind is not Kind.HOST
+        moved = sum(sizes[k.OUTPUT, view] for view in self.results) if only_moves else 0
+        works = [
+            Work() if following and following.attrs.get("softmax") and is_constant_scale(op) else op.work
+            for op, following in zip(self.ops, [*self.ops[1:], None], strict=True)
+        ]
+        self._set_work([Work(moved), *works], elements)
+
+    def _sides_of(self, ops: Iterable[Op], written: set[int] | None = None) -> list[View]:
+        """The distinct inputs of `ops` that come from outside the kernel."""
+        written = {view.buffer for view in self.ops[0].outputs} if written is None else written
+        sides: dict[View, None] = {}
+        for op in ops:
+            sides |= dict.fromkeys(view for view in op.inputs if view.buffer not in written)
+            written |= {view.buffer for view in op.outputs}
+        return list(sides)
+
+    def _add(
+        self,
+        part: int,
+        view: View,
+        *,
+        per_element: float = 1,
+        run: int = 0,
+        whole: bool = True,
+        touched: list[int] | None = None,
+    ) -> None:
+        buffer = self.graph.buffers[view.buffer]
+        width = buffer.element_bytes or self.fields["value_bytes"]
+        elements, run = touched or (view.distinct_elements, run or run_elements(view))
+        if self._is_constant(view) and not touched and part != k.INPUT:
+            run = elements
+        if elements:
+            whole &= not touched and (covers(view, buffer) or run_elements(view) == buffer.elements)
+            self.operands.append(
+                Operand(
+                    part, view, width, elements * width, per_element * width, max(run, 1) * width, whole, bool(touched)
+                )
+            )
+
+    def _set_work(self, works: list[Work], elements: int) -> None:
+        self.fields["simple_ops"] = sum(work.simple for work in works) / elements
+        self.fields["special_ops"] = sum(work.special for work in works) / elements
+
+    def _is_constant(self, view: View) -> bool:
+        return self.graph.buffers[view.buffer].role is Role.WEIGHT
+
+
+def _matrix_layout(view: View) -> int:
+    innermost = moving_axes(view)[:1]
+    by_column = view.shape[-1] > 1 and innermost and innermost[0][0] != abs(view.strides[-1])
+    return k.COLUMN_MAJOR if by_column else k.ROW_MAJOR
+
+
+def _varies_within(mask: View, group_scores: int, keys: int) -> bool:
+    """Whether a view in the row-major order of the scores differs between the queries of one group."""
+    inner = 1
+    for size, stride in zip(reversed(mask.shape), reversed(mask.strides), strict=True):
+        if size > 1 and stride and keys <= inner < group_scores:
+            return True
+        inner *= size
+    return False

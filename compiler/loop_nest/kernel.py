@@ -1,0 +1,161 @@
+"""A kernel as the mapper sees it: a loop nest of six axes, and what each kind of operand costs to move.
+
+                  GROUP          BATCH, HEIGHT, WIDTH    CHANNEL             DEPTH
+convolution       groups         output positions        filters a group     input channels a group
+matrix product    batch          rows of a (WIDTH)       columns of b        the summed axis
+pooling           channels       output positions        1                   1
+attention         KV heads       queries (WIDTH)         size of a value     keys
+stream            1              elements (WIDTH)        1                   1
+"""
+
+import numpy as np
+
+from simulator.support.jit import inlined
+from simulator.support.records import Record, record_type
+from simulator.units.dram import dram_cycles
+
+KINDS = ("matrix", "stream", "attention", "host")
+MATRIX, STREAM, ATTENTION, HOST_TRIP = range(len(KINDS))  # Pooling is a MATRIX kernel without weights.
+
+AXES = ("group", "batch", "height", "width", "channel", "depth")
+GROUP, BATCH, HEIGHT, WIDTH, CHANNEL, DEPTH = range(len(AXES))
+AXIS_COUNT = len(AXES)
+
+# The parts of a kernel's SRAM. The first five hold operands that may come from DRAM or go to it:
+#                 matrix                   attention                       stream
+#   INPUT         input, or a              queries                         inputs as large as the output
+#   WEIGHT        filters, or b            keys and values                 broadcast inputs
+#   PER_CHANNEL   bias, batch norm         masks that all queries share
+#   SIDE          residuals                other masks
+#   OUTPUT        results that leave the kernel
+# SUMS are 32-bit accumulators, and PARTIAL holds sums read back after a spill. The last three are attention's.
+PARTS = ("input", "weight", "per_channel", "side", "output", "partial", "sums", "scores", "probabilities", "statistics")
+INPUT, WEIGHT, PER_CHANNEL, SIDE, OUTPUT, PARTIAL, SUMS, SCORES, PROBABILITIES, STATISTICS = range(len(PARTS))
+PART_COUNT = len(PARTS)
+OPERAND_PARTS = OUTPUT + 1
+SUM_BYTES = 4
+
+# How an operand lies in DRAM. Constants are PACKED tile by tile at compile time; images are CHANNELS_LAST.
+PACKED, CHANNELS_LAST, ROW_MAJOR, COLUMN_MAJOR = range(4)
+
+KERNEL = record_type(
+    [
+        ("kind", "i8"),
+        ("size", "i8", AXIS_COUNT),
+        # The sliding window, for height and width.
+        ("input_size", "i8", 2),
+        ("window", "i8", 2),
+        ("stride", "i8", 2),
+        ("dilation", "i8", 2),
+        ("padding", "i8", 2),
+        ("row_elements", "i8"),  # Stream: elements that belong together, as in a softmax. Attention: size of a key.
+        ("value_bytes", "i8"),  # The width of the hardware's dtype.
+        # Vector operations for each output element; in attention, for each score.
+        ("simple_ops", "f8"),
+        ("special_ops", "f8"),
+        # For each of the operand parts. An element of a part is one element of each of its operands; in attention
+        # it is a whole query, key and value, or result; for a stream's WEIGHT it is everything.
+        ("dram_bytes_each", "f8", OPERAND_PARTS),  # Of an element; operands that are resident in SRAM add nothing.
+        ("element_bytes", "f8", OPERAND_PARTS),  # Of one operand.
+        ("longest_run_bytes", "f8", OPERAND_PARTS),
+        ("layout", "i8", OPERAND_PARTS),
+        ("expanded_bytes", "f8"),  # Stream: for each element, if broadcast inputs are read as often as they are used.
+        ("may_use_array", "?"),
+        ("may_use_vector", "?"),
+        ("packs", "?"),  # Filter taps, and small groups, share the array's rows.
+        ("reads_halos", "?"),
+    ],
+    align=True,
+)
+
+
+@inlined
+def has_epilogue(kernel: Record) -> bool:
+    return kernel.simple_ops + kernel.special_ops > 0
+
+
+@inlined
+def leaves_alone(kernel: Record, axis: int, part: int) -> bool:
+    """Whether the tile of an INPUT, WEIGHT or PER_CHANNEL part stays the same while the axis's loop turns."""
+    if part == INPUT:
+        return axis == (DEPTH if kernel.kind == ATTENTION else CHANNEL)
+    return BATCH <= axis <= WIDTH
+
+
+@inlined
+def input_extent(kernel: Record, axis: int, start: int, size: int) -> int:
+    """Input rows or columns that `size` outputs from `start` on read.
+
+    Only the first and the last tile leave out the padding, so that all between them are alike. A `start` of -1
+    stands for one of those.
+    """
+    side = axis - HEIGHT
+    expanded = size * kernel.window[side]
+    if not kernel.reads_halos:
+        return expanded
+    low = max(start, 0) * kernel.stride[side] - kernel.padding[side]
+    high = low + (size - 1) * kernel.stride[side] + (kernel.window[side] - 1) * kernel.dilation[side] + 1
+    if start == 0:
+        low = 0
+    if start >= 0 and start + size == kernel.size[axis]:
+        high = min(high, kernel.input_size[side])
+    return max(0, min(high - low, expanded, kernel.input_size[side]))
+
+
+@inlined
+def input_tile(kernel: Record, groups: int, batch: int, height: int, width: int, depth: int) -> tuple[int, int]:
+    """Elements, and elements in a contiguous run. `height` and `width` are the input's."""
+    rows = _whole_rows(batch, height, kernel.input_size[0], width, kernel.input_size[1])
+    run = _run(kernel, INPUT, groups, rows, width == kernel.input_size[1], depth, depth == kernel.size[DEPTH])
+    return groups * batch * height * width * depth, run
+
+
+@inlined
+def weight_tile(kernel: Record, groups: int, channels: int, depth: int) -> tuple[int, int]:
+    run = _run(kernel, WEIGHT, groups, depth, depth == kernel.size[DEPTH], channels, channels == kernel.size[CHANNEL])
+    return groups * channels * depth * kernel.window[0] * kernel.window[1], run
+
+
+@inlined
+def output_tile(
+    kernel: Record, part: int, groups: int, batch: int, height: int, width: int, channels: int
+) -> tuple[int, int]:
+    rows = _whole_rows(batch, height, kernel.size[HEIGHT], width, kernel.size[WIDTH])
+    run = _run(kernel, part, groups, rows, width == kernel.size[WIDTH], channels, channels == kernel.size[CHANNEL])
+    return groups * batch * height * width * channels, run
+
+
+@inlined
+def tile_bytes(kernel: Record, part: int, elements: int) -> int:
+    return int(np.ceil(elements * kernel.dram_bytes_each[part]))
+
+
+@inlined
+def transfer_cycles(machine: Record, kernel: Record, part: int, size_bytes: int, run_elements: int) -> float:
+    run_bytes = min(run_elements * kernel.element_bytes[part], kernel.longest_run_bytes[part], float(size_bytes))
+    return dram_cycles(machine, float(size_bytes), run_bytes)
+
+
+UNBROKEN = 1 << 40  # A run that is as long as its tile.
+
+
+@inlined
+def _whole_rows(batch: int, height: int, full_height: int, width: int, full_width: int) -> int:
+    """Positions of a tile that follow one another in memory."""
+    if width < full_width:
+        return width
+    return width * height * (batch if height >= full_height else 1)
+
+
+@inlined
+def _run(kernel: Record, part: int, groups: int, rows: int, all_rows: bool, columns: int, all_columns: bool) -> int:
+    layout = kernel.layout[part]
+    if layout == PACKED:
+        return UNBROKEN
+    if layout == COLUMN_MAJOR:
+        rows, all_rows, columns, all_columns = columns, all_columns, rows, all_rows
+    if not all_columns:
+        return columns
+    if layout == CHANNELS_LAST:
+        return columns * groups * (rows if groups == kernel.size[GROUP] else 1)
+    return columns * rows * (groups if all_rows else 1)

@@ -1,0 +1,80 @@
+"""A mapping: tile sizes, loop order and what stays in SRAM while the loops turn."""
+
+from compiler.loop_nest.kernel import (
+    AXES,
+    AXIS_COUNT,
+    BATCH,
+    CHANNEL,
+    DEPTH,
+    GROUP,
+    HEIGHT,
+    HOST_TRIP,
+    INPUT,
+    PART_COUNT,
+    PER_CHANNEL,
+    WEIGHT,
+    WIDTH,
+)
+from simulator.support.arithmetic import ceil_div
+from simulator.support.jit import inlined
+from simulator.support.records import Record, record_type
+
+# Outermost loop first. The last order leaves an output tile before its sum is whole, so partial sums go to DRAM.
+LOOP_ORDERS = (
+    (GROUP, BATCH, HEIGHT, WIDTH, CHANNEL, DEPTH),
+    (GROUP, CHANNEL, BATCH, HEIGHT, WIDTH, DEPTH),
+    (GROUP, CHANNEL, DEPTH, BATCH, HEIGHT, WIDTH),
+)
+POSITIONS_OUTER, CHANNELS_OUTER, SPILLING = range(len(LOOP_ORDERS))
+
+KEPT_PARTS = PER_CHANNEL + 1
+
+MAPPING = record_type(
+    [
+        ("tile", "i8", AXIS_COUNT),
+        ("split", "i8", AXIS_COUNT),  # Cores that take neighbouring tiles of each axis.
+        ("order", "i8"),  # An index into LOOP_ORDERS.
+        # Each part of SRAM is a ring of equal slots; the parts lie one after another.
+        ("slot_bytes", "i8", PART_COUNT),
+        ("slots", "i8", PART_COUNT),
+        ("footprint_bytes", "i8"),
+        ("estimate", "f8"),
+        ("keeps", "u1", KEPT_PARTS),  # Loaded in the first turn of the loops that do not change it, and then reused.
+        ("staged", "u1", KEPT_PARTS),  # Kept, and loaded whole before the first step.
+        ("on_vector", "?"),
+    ],
+    align=True,
+)
+
+# Mappings are ranked by cycles plus this share of the time on the DRAM bus. Of two that are as fast, the one that
+# moves less then wins: it takes less energy, and leaves more room for prefetching.
+TRAFFIC_WEIGHT = 0.01
+
+
+@inlined
+def trips(kernel: Record, mapping: Record, axis: int) -> int:
+    """Turns of an axis's loop on one core."""
+    return ceil_div(kernel.size[axis], mapping.tile[axis] * mapping.split[axis])
+
+
+def describe_mapping(kernel: Record, mapping: Record) -> str:
+    """Such as "array; channel 64/256 > height 7/14; keeps weight": the loops, outermost first, as tile/size."""
+    if kernel["kind"] == HOST_TRIP:
+        return "host"
+    loops = [
+        f"{AXES[axis]} {mapping['tile'][axis]}/{kernel['size'][axis]}"
+        + (f" on {mapping['split'][axis]} cores" if mapping["split"][axis] > 1 else "")
+        for axis in LOOP_ORDERS[mapping["order"]]
+        if mapping["tile"][axis] < kernel["size"][axis]
+    ]
+    kept = [
+        name
+        for part, name in ((INPUT, "input"), (WEIGHT, "weight"))
+        if mapping["keeps"][part] and mapping["slot_bytes"][part]
+    ]
+    words = ["vector" if mapping["on_vector"] else "array", " > ".join(loops) or "one tile"]
+    if kept and loops:
+        words.append(f"keeps {' and '.join(kept)}")
+    if mapping["order"] == SPILLING:
+        words.append("spills sums")
+    return "; ".join(words)

@@ -1,0 +1,1 @@
+"""Lower: writes the commands of one kernel under one mapping."""

@@ -1,0 +1,128 @@
+"""Map: the estimate ranks a kernel's mappings, the engine simulates the best few, and the fastest is taken."""
+
+import numpy as np
+
+from compiler.loop_nest.kernel import ATTENTION, AXIS_COUNT, HOST_TRIP, MATRIX, STREAM
+from compiler.loop_nest.mapping import MAPPING, TRAFFIC_WEIGHT
+from compiler.lowering.tiled import lower
+from compiler.mapper.attention import try_attention_tile, try_stream_tile
+from compiler.mapper.matrix import try_matrix_tile
+from compiler.mapper.shortlist import candidate_of, clear_candidate
+from compiler.mapper.staging import add_rings, set_aside
+from compiler.mapper.tile_sizes import CHANNEL_CUTS, DEPTH_CUTS, POSITION_CUTS, cut_channels, cut_depth, cut_positions
+from compiler.mapper.workspace import Workspace
+from simulator.engine import OUTCOME, run_commands
+from simulator.support.jit import inlined, internal
+from simulator.support.records import Record, record_type
+from simulator.units.systolic_array import array_latency_cycles
+
+NO_LIMIT = 1 << 62
+CLOSE_ENOUGH = 1.002
+SHORT_KERNEL_SLACKS = 16
+
+SOLUTION = record_type(
+    [
+        ("mapping", MAPPING),
+        ("outcome", OUTCOME),  # Its cycles are infinite where nothing fits.
+        ("budget_bytes", "i8"),
+        ("next", "i8"),  # The scheduler chains the solutions of one kernel.
+    ],
+    align=True,
+)
+
+
+@internal
+def map_kernel(machine: Record, kernel: Record, budget_bytes: int, work: Workspace, solution: Record) -> None:
+    solution.budget_bytes = budget_bytes
+    solution.outcome.cycles = np.inf
+    solution.mapping.footprint_bytes = 0
+    stages = kernel.kind == MATRIX and machine.staging_share > 0
+    for attempt in range(2 if stages else 1):  # Staged operands may leave no room for a tile.
+        work.kernel[0] = kernel
+        staged_bytes = (
+            set_aside(work.kernel[0], int(budget_bytes * machine.staging_share)) if stages and attempt == 0 else 0
+        )
+        _search(machine, work.kernel[0], budget_bytes - staged_bytes, work)
+        _simulate_shortlist(machine, kernel, staged_bytes > 0, work, solution)
+        if solution.outcome.cycles < np.inf:
+            return
+
+
+@inlined
+def _search(machine: Record, kernel: Record, budget_bytes: int, work: Workspace) -> None:
+    search = work.search[0]
+    search.budget_bytes, search.count, search.cutoff = budget_bytes, 0, np.inf
+    search.slack_cycles = 1.5 * (machine.dram_latency_cycles + array_latency_cycles(machine))
+    if kernel.kind == HOST_TRIP:
+        _list_host_trip(kernel, search, work.shortlist[0])
+        return
+    for on_vector in (True, False):
+        if kernel.may_use_vector if on_vector else kernel.may_use_array:
+            _fill_shortlist(machine, kernel, on_vector, search, work.cuts, work.shortlist)
+
+
+@inlined
+def _simulate_shortlist(machine: Record, kernel: Record, staged: bool, work: Workspace, solution: Record) -> None:
+    search, outcome, best = work.search[0], work.outcome[0], np.inf
+    simulated = 0
+    for index in range(search.count):
+        mapping = work.shortlist[index]
+        hopeless = mapping.estimate > best * search.margin + search.slack_cycles
+        # The estimate errs by a few round trips, so the longer the kernel, the less there is to find out.
+        allowance = search.most_commands * min(1.0, SHORT_KERNEL_SLACKS * (search.slack_cycles + 1) / best)
+        if hopeless or (simulated > allowance and mapping.estimate * CLOSE_ENOUGH > best):
+            break
+        if staged:
+            add_rings(kernel, work.kernel[0], mapping)
+            if mapping.footprint_bytes > solution.budget_bytes:
+                continue
+        count = lower(machine, kernel, mapping, 0, True, work)
+        run_commands(machine, work.commands, count, work.spans, work.units, outcome)
+        simulated += count
+        if outcome.cycles + TRAFFIC_WEIGHT * outcome.dram_cycles < best:
+            best = outcome.cycles + TRAFFIC_WEIGHT * outcome.dram_cycles
+            solution.mapping = mapping
+            solution.outcome = outcome
+
+
+@internal
+def _fill_shortlist(
+    machine: Record, kernel: Record, on_vector: bool, search: Record, cuts: np.ndarray, shortlist: np.ndarray
+) -> None:
+    clear_candidate(candidate_of(shortlist), on_vector)
+    # The sums of an array take SRAM whatever else is resident, which bounds the tiles worth listing.
+    most = NO_LIMIT if on_vector else search.budget_bytes
+    depths = cuts[DEPTH_CUTS, : cut_depth(machine, kernel, on_vector, cuts[DEPTH_CUTS])]
+    search.packing_gain = 1.0
+    for index in range(len(depths)):
+        search.packing_gain = min(
+            search.packing_gain, depths[index].least_cycles / depths[len(depths) - 1].least_cycles
+        )
+    for split in range(machine.cores, 0, -1):
+        if machine.cores % split or (kernel.kind == STREAM and split < machine.cores):
+            continue
+        search.position_split = split
+        position_count = cut_positions(machine, kernel, on_vector, split, most, cuts[POSITION_CUTS])
+        channel_count = cut_channels(machine, kernel, on_vector, machine.cores // split, most, cuts[CHANNEL_CUTS])
+        # Large tiles first: they are good enough to rule out most of the small ones unseen.
+        for position_index in range(position_count - 1, -1, -1):
+            positions = cuts[POSITION_CUTS, position_index]
+            for channel_index in range(channel_count - 1, -1, -1):
+                channels = cuts[CHANNEL_CUTS, channel_index]
+                if max(positions.least_cycles, channels.least_cycles) * search.packing_gain >= search.cutoff:
+                    continue
+                if kernel.kind == STREAM:
+                    try_stream_tile(machine, kernel, search, shortlist, positions, channels)
+                elif kernel.kind == ATTENTION:
+                    try_attention_tile(machine, kernel, search, shortlist, positions, channels, depths)
+                else:
+                    try_matrix_tile(machine, kernel, search, shortlist, positions, channels, depths)
+
+
+@inlined
+def _list_host_trip(kernel: Record, search: Record, mapping: Record) -> None:
+    clear_candidate(mapping, False)
+    for axis in range(AXIS_COUNT):
+        mapping.tile[axis], mapping.split[axis] = kernel.size[axis], 1
+    mapping.footprint_bytes, mapping.estimate = 0, 0.0
+    search.count = 1

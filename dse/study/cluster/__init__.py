@@ -1,0 +1,1 @@
+"""Where designs are simulated: Ray, and what runs on its workers."""

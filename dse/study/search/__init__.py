@@ -1,0 +1,1 @@
+"""Which designs to try: the loop that asks and tells, and the samplers."""

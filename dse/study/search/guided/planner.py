@@ -1,0 +1,118 @@
+"""Chooses the designs of a batch: gathers candidates, forecasts them, and takes the most promising in turn."""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from compiler.workload import Workload
+from dse.experiment import Experiment
+from dse.study.search.guided.acquisition import RULED_OUT, Promise
+from dse.study.search.guided.designs import Designs
+from dse.study.search.guided.forecast import Forecast, forecast, metrics_of
+from dse.study.search.guided.fronts import gain
+from dse.study.search.guided.history import History
+from dse.study.search.guided.moves import mutate
+from dse.study.search.guided.pool import Pool
+from dse.study.search.guided.priors import PriorModel
+from dse.study.search.guided.trimming import trimmed
+
+# These sizes keep the cost of a batch the same however large the space and however long the study.
+POOL_BEST, POOL_SAMPLE = 64, 128
+PARENTS, POOL_PARENTS = 6, 24
+MUTANTS, MUTANTS_KEPT = 768, 320
+MOST_TEACHERS = 96
+MOST_FRONT = 256
+RECENT_TRIALS = 512
+SHORTLIST = 64
+MOST_LISTED_LEFTOVERS = 8192
+
+WILD_CARD_EVERY = 16
+TRIM_EVERY = 4
+
+
+class Planner:
+    """All that it keeps follows from the experiment and the trials."""
+
+    def __init__(self, experiment: Experiment, workloads: Mapping[str, Workload]) -> None:
+        self._experiment = experiment
+        self.designs = Designs(experiment)
+        self.history = History(experiment, self.designs, metrics_of(experiment))
+        self._model = PriorModel(experiment, workloads, self.designs)
+        self._pool = Pool(experiment, self.designs, self._model)
+        self._trims = len(experiment.minimize) == 1 and experiment.minimize[0].endswith("latency_s")
+
+    def plan(self, count: int, running: np.ndarray, random: np.random.Generator) -> np.ndarray:
+        """From one to `count` designs. None has been tried or is `running`, unless the space has no others."""
+        experiment, designs, history = self._experiment, self.designs, self.history
+        seen = history.seen | set(designs.ids(running).tolist()) if len(running) else history.seen
+        front = random.permutation(history.front)[:MOST_FRONT]
+        ranking = self._rank_trials(front)
+        candidates = self._candidates(ranking[: max(PARENTS, len(front))], seen, random)
+        if not len(candidates):
+            return self._leftovers(count, ranking, seen, random)
+        outlook = forecast(experiment, designs, self._model, history, self._teachers(ranking), candidates)
+        promise = Promise(experiment.minimize, experiment.limits, history.objectives(front), self._pool.scales)
+        scores = promise.of(outlook)
+        rows = candidates[_take_in_turn(count, scores, promise, outlook)]
+
+        extras, numbers = [], len(seen) + 1 + np.arange(count)
+        if (numbers % WILD_CARD_EVERY == 4).any():  # In case the forecast is sure of something that is wrong.
+            hopeful = np.flatnonzero(scores > RULED_OUT)
+            extras.append(candidates[random.choice(hopeful if len(hopeful) else len(scores), 1)])
+        if self._trims and len(front) and (numbers % TRIM_EVERY == 3).any():
+            extras.append(trimmed(history, experiment.minimize[0], designs, self._model, seen))
+        return designs.unseen(np.vstack([rows[: count // 2], *extras, rows[count // 2 :]]))[:count]
+
+    def _rank_trials(self, front: np.ndarray) -> np.ndarray:
+        """Places in the history: the front, and then the recent trials by how near they came to it and the limits."""
+        history, scales = self.history, self._pool.scales
+        recent = np.arange(max(0, len(history.rows) - RECENT_TRIALS), len(history.rows))
+        recent = recent[np.isfinite(history.excess[recent]) & ~np.isin(recent, front)]
+        distances = history.excess[recent]
+        if len(front):
+            distances -= gain(history.objectives(recent) / scales, history.objectives(front) / scales).clip(max=0)
+        return np.concatenate([front, recent[np.argsort(distances, kind="stable")]])
+
+    def _teachers(self, ranking: np.ndarray) -> np.ndarray:
+        """The best trials, and the latest, so that a mistaken forecast is put right at once."""
+        best, latest = ranking[:MOST_TEACHERS].tolist(), range(len(self.history.rows))[::-1][:MOST_TEACHERS]
+        places = [*best[: MOST_TEACHERS // 3], *latest[: MOST_TEACHERS // 3], *best, *latest]
+        return np.array(list(dict.fromkeys(places))[:MOST_TEACHERS], np.int64)
+
+    def _candidates(self, best_trials: np.ndarray, seen: set[int], random: np.random.Generator) -> np.ndarray:
+        """Untried designs within the budget: from the pool, and from around its best and the best trials."""
+        designs, pool = self.designs, self._pool
+        if not len(pool.rows):
+            return pool.rows
+        parents = random.choice(pool.rows[:POOL_PARENTS], MUTANTS)
+        if len(best_trials):
+            parents[MUTANTS // 3 :] = self.history.rows[random.choice(best_trials, MUTANTS - MUTANTS // 3)]
+        mutants = mutate(designs, random.permutation(parents), random)
+        mutants = designs.unseen(mutants[designs.fits(mutants)], seen)[:MUTANTS_KEPT]
+        return designs.unseen(np.vstack([pool.best(POOL_BEST, seen), mutants, pool.sample(POOL_SAMPLE, random)]), seen)
+
+    def _leftovers(self, count: int, ranking: np.ndarray, seen: set[int], random: np.random.Generator) -> np.ndarray:
+        """The smallest untried designs, though over the budget; and when the whole space is tried, the best again."""
+        designs, history = self.designs, self.history
+        if designs.size <= max(2 * len(seen), MOST_LISTED_LEFTOVERS):
+            rows = designs.everything()
+        else:
+            parents = np.vstack([designs.smallest, history.rows[-RECENT_TRIALS:]])
+            near = mutate(designs, random.choice(parents, MUTANTS), random)
+            rows = np.vstack([designs.smallest, near, designs.at_random(MUTANTS, random)])
+        rows = designs.unseen(rows, seen)
+        if len(rows):
+            return rows[np.argsort(designs.area_mm2(rows), kind="stable")[:count]]
+        return np.tile(history.rows[ranking[0]] if len(ranking) else designs.smallest, (count, 1))
+
+
+def _take_in_turn(count: int, scores: np.ndarray, promise: Promise, outlook: Forecast) -> np.ndarray:
+    """Each choice is made as if those before it had come out as expected. Among equals, the smaller design."""
+    shortlist = np.lexsort([outlook.estimate("area_mm2").mean, -scores])[: SHORTLIST + 4 * count]
+    outlook, taken = outlook.among(shortlist), [0]
+    while len(taken) < min(count, len(shortlist)):
+        promise.assume_tried(outlook, taken[-1])
+        scores = promise.of(outlook)
+        scores[taken] = -np.inf
+        taken.append(int(scores.argmax()))
+    return shortlist[taken]

@@ -1,0 +1,44 @@
+"""Among equal latencies the smaller design wins, so the best design is tried with less of what it leaves idle."""
+
+import numpy as np
+
+from dse.study.search.guided.designs import Designs
+from dse.study.search.guided.history import History
+from dse.study.search.guided.priors import PriorModel
+
+MOST_STEPS = 32  # Of one axis, in its whole length and again in the part just below the best design.
+SAME_FLOOR = 1e-3
+SETTLED_TRIALS = 16
+
+
+def trimmed(history: History, metric: str, designs: Designs, model: PriorModel, seen: set[int]) -> np.ndarray:
+    """At most one untried design: the best with one axis cut back, but not so far that the roofline notices.
+
+    An axis is first cut back all the way. If that was tried, it was slower, and the gap is halved instead. Once
+    the best design has stood for a while, any cut is tried whose floor is not above that design's latency.
+    """
+    [place] = history.front
+    best, settled = history.rows[place], len(history.rows) - place > SETTLED_TRIALS
+    axes = np.flatnonzero(designs.ordered & designs.takes_area).tolist()
+    lines = [_steps_below(best, axis, designs) for axis in axes]
+    rows = np.vstack([best, *lines])
+    logs = model.of(rows, [metric]).logs
+    most = max(logs[metric][0] + SAME_FLOOR, history.logs(metric)[place] if settled else -np.inf)
+    as_fast = (logs[metric] <= most) & (logs["area_mm2"] < logs["area_mm2"][0])
+    tried = np.array([number in seen for number in designs.ids(rows).tolist()])
+    offers = []
+    for places in np.split(np.arange(len(rows)), np.cumsum([1, *map(len, lines)]))[1:]:
+        places = places[as_fast[places]]
+        if len(places) and not tried[places[0]]:
+            offers.append(places[0])
+        elif len(places) and len(gap := places[places > places[tried[places]][-1]]):
+            offers.append(gap[len(gap) // 2])
+    return rows[sorted(offers, key=lambda offer: logs["area_mm2"][offer])[:1]]
+
+
+def _steps_below(best: np.ndarray, axis: int, designs: Designs) -> np.ndarray:
+    stride = 1 + designs.lengths[axis] // MOST_STEPS
+    steps = np.union1d(np.arange(0, best[axis], stride), np.arange(max(best[axis] - MOST_STEPS, 0), best[axis]))
+    rows = np.tile(best, (len(steps), 1))
+    rows[:, axis] = steps
+    return rows

@@ -1,0 +1,1 @@
+"""A study's folder: the journal, and the tables and results that are read from it."""

@@ -1,0 +1,1 @@
+"""Logging a study's trials to MLflow."""

@@ -1,0 +1,148 @@
+"""A process that follows the journal and keeps MLflow up to date, so that MLflow can never hold up a study.
+
+It reads the study's folder from standard input, as a line of JSON, and then a line that tells it to conclude. When its
+input ends, the driver is gone and it leaves too. It writes a line for each step: "ok", or "error" and the cause.
+"""
+
+import contextlib
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+import warnings
+from importlib import import_module
+from pathlib import Path
+from typing import Self
+
+from dse.study import StudyError
+from dse.study.storage.folder import is_being_written, mlflow_lock
+from dse.study.storage.journal import Journal
+from dse.study.storage.results import Study
+from dse.study.subprocesses import python_module
+from dse.study.tracking.tracker import Tracker
+from dse.study.tracking.uri import database_of, tracking_uri, without_password
+from simulator.errors import ModelingWarning
+from simulator.support.gc_control import collect_seldom, freeze_after_loading
+
+POLL_INTERVAL_S = 2.0
+LONGEST_RETRY_INTERVAL_S = 60.0
+PATIENCE_S = 45.0  # For one step. MLflow itself waits 20 s for a locked database.
+
+
+class Follower:
+    """The driver's side. The process starts at once, to load its code meanwhile, but writes nothing until `follow`."""
+
+    def __init__(self) -> None:
+        self.uri = tracking_uri()
+        pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "stderr": subprocess.DEVNULL}
+        self._process = python_module(__name__, bufsize=0, **pipes)
+        self._error: str | None = None
+        self._warned = False
+        self._progressed_at = time.monotonic()
+        self._listener = threading.Thread(target=self._listen, daemon=True)
+        self._listener.start()
+
+    def follow(self, folder: Path) -> None:
+        self._say(json.dumps(str(folder.absolute())))
+
+    def warn_of_trouble(self) -> None:
+        """Says once, while the study runs, that MLflow is behind."""
+        if self._error and not self._warned:
+            self._warned = True
+            remark = f"cannot log to MLflow now ({self._error}); the study goes on, and MLflow will catch up"
+            warnings.warn(without_password(remark), ModelingWarning, stacklevel=1)
+
+    def conclude(self, longest_s: float = float("inf")) -> str | None:
+        """Waits for as long as MLflow makes progress. Gives the reason if it has not caught up."""
+        self._say("conclude")
+        began = self._progressed_at = time.monotonic()
+        while self._listener.is_alive() and time.monotonic() < min(self._progressed_at + PATIENCE_S, began + longest_s):
+            self._listener.join(0.1)
+        if not self._listener.is_alive() and self._process.wait() == 0:
+            return None
+        silence = "it did not answer in time" if self._listener.is_alive() else "the process that logs to it died"
+        return without_password(f"MLflow at {self.uri} is behind ({self._error or silence})")
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._process.kill()
+        self._listener.join()
+        self._process.__exit__(None, None, None)
+
+    def _say(self, line: str) -> None:
+        assert self._process.stdin
+        with contextlib.suppress(BrokenPipeError):
+            self._process.stdin.write(f"{line}\n".encode())
+
+    def _listen(self) -> None:
+        assert self._process.stdout
+        for line in self._process.stdout:
+            word, _, rest = line.decode(errors="replace").strip().partition(" ")
+            if word == "ok":
+                self._error, self._progressed_at = None, time.monotonic()
+            elif word == "error":
+                self._error = rest
+
+
+def catch_up(folder: Path) -> None:
+    """Logs what MLflow lacks of a study, such as one that was fetched from a cluster."""
+    if is_being_written(folder):
+        return  # Its driver's follower is at it.
+    with Follower() as follower:
+        follower.follow(folder)
+        if behind := follower.conclude():
+            raise StudyError(behind)
+
+
+def _main() -> int:
+    folders: list[Path] = []
+    started, concluding = threading.Event(), threading.Event()
+
+    def obey() -> None:
+        for line in sys.stdin:
+            if started.is_set():
+                concluding.set()
+            else:
+                folders.append(Path(json.loads(line)))
+                started.set()
+        os._exit(1)
+
+    threading.Thread(target=obey, daemon=True).start()
+    collect_seldom()
+    if not database_of(tracking_uri()):
+        with freeze_after_loading():
+            import_module("dse.study.tracking.client_store")
+
+    def progressed() -> None:
+        print("ok", flush=True)
+
+    progressed()
+    started.wait()
+    tracker, taken, interval_s = None, 0, POLL_INTERVAL_S
+    journal = Journal(folders[0])
+    with mlflow_lock(folders[0]):  # A killed driver's follower may live a moment longer.
+        while True:
+            last_round = concluding.is_set()
+            try:
+                if tracker is None:
+                    tracker, taken = Tracker(tracking_uri(), journal.study_id, journal.experiment, progressed), 0
+                journal.read_on()
+                tracker.log(journal.trials[taken:])
+                taken, interval_s = len(journal.trials), POLL_INTERVAL_S
+                if last_round:
+                    tracker.conclude(Study.of(journal))
+                    return 0
+            except Exception as error:
+                print("error", " ".join(str(error).split())[:300] or type(error).__name__, flush=True)
+                if concluding.is_set():
+                    return 1
+                tracker, interval_s = None, min(2 * interval_s, LONGEST_RETRY_INTERVAL_S)
+            concluding.wait(interval_s)
+
+
+if __name__ == "__main__":
+    os._exit(_main())  # An orderly exit would wait for the thread that reads, and spend half a second on teardown.

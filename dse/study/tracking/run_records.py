@@ -1,0 +1,121 @@
+"""What MLflow shows of a study: a run for each trial, and one that sums them up."""
+
+import time
+from pathlib import Path
+from typing import NamedTuple
+
+from dse.experiment import Experiment
+from dse.metrics import model_metrics
+from dse.names import safe_name
+from dse.study.evaluation import State, Trial
+from dse.study.search.loop import planned_trials
+from dse.study.storage.folder import BEST, EXPERIMENT, REPORT
+from dse.study.storage.results import Study
+from simulator.hardware import MAIN_KEYS
+
+EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # The UI then opens on runs, not on traces.
+
+
+class RunRecord(NamedTuple):
+    name: str
+    status: str
+    time_ms: int
+    params: dict[str, str]
+    metrics: dict[str, float]
+    tags: dict[str, str]
+
+
+class Summary(NamedTuple):
+    status: str
+    tags: dict[str, str]
+    curves: list[tuple[str, float, int, int]]  # Key, value, time and step.
+    files: list[Path]
+
+
+def trial_record(experiment: Experiment, study_id: str, trial: Trial) -> RunRecord:
+    outcome = trial.outcome
+    hardware = experiment.hardware.replace(**dict(trial.point))
+    metrics = dict(outcome.metrics)
+    for model, pair in outcome.pairs.items():
+        known = ((name, pair.figures.get(name)) for name in model_metrics())
+        metrics.update({f"{safe_name(model)}.{name}": value for name, value in known if value is not None})
+    feasible = outcome.meets(experiment.limits)
+    # Sorted by latency, the table begins with designs that are too large, and its tag columns may be out of sight.
+    verdict = "" if feasible else " (over a limit)" if outcome.state == State.COMPLETE else f" ({outcome.state})"
+    shape = f"{hardware.array_rows}x{hardware.array_cols}, {hardware.sram_kib} KiB, {hardware.dram_gb_s:g} GB/s"
+    tags = {"trial": str(trial.number), "study": study_id, "state": str(outcome.state)}
+    tags |= {"feasible": flag(feasible), "pareto": flag(False), "best": flag(False)}
+    return RunRecord(
+        name=f"trial {trial.number}{verdict}: {shape}",
+        status="FAILED" if outcome.state == State.FAILED else "FINISHED",
+        time_ms=trial.finished_ms,
+        params={key: str(getattr(hardware, key)) for key in (*experiment.space, *MAIN_KEYS)},
+        metrics=metrics,
+        tags=tags | ({"reason": outcome.reason[:4000]} if outcome.reason else {}),
+    )
+
+
+def summary_of(study: Study) -> Summary:
+    curves = [
+        (key, value, study.records[trial].finished_ms, trial)
+        for key, steps in _summary_curves(study).items()
+        for trial, value in steps
+    ]
+    files = [file for name in (EXPERIMENT, BEST, REPORT) if (file := study.folder / name).exists()]
+    is_whole = len(study.records) >= planned_trials(study.experiment)
+    return Summary("FINISHED" if is_whole else "KILLED", _summary_tags(study), curves, files)
+
+
+def name_in_bin(name: str) -> str:
+    """A deleted MLflow experiment keeps its name, which no other can then have. So it is given this one."""
+    return f"{name} (deleted {time.strftime('%Y-%m-%d %H:%M:%S')})"
+
+
+def _summary_tags(study: Study) -> dict[str, str]:
+    """Tags and not parameters, which MLflow would not let an extended study change."""
+    experiment = study.experiment
+    return {
+        "study": study.id,
+        "summary": flag(True),
+        "trials": str(len(study.records)),
+        "best_trial": "none" if study.best is None else str(study.best),
+        "minimize": ", ".join(experiment.minimize),
+        "limits": ", ".join(f"{metric} <= {limit:g}" for metric, limit in experiment.limits.items()) or "none",
+        "sampler": experiment.sampler,
+        "seed": str(experiment.seed),
+        "folder": str(study.folder.absolute()),
+    }
+
+
+def _summary_curves(study: Study) -> dict[str, list[tuple[int, float]]]:
+    """For each objective, the best value so far by trial number, carried on to the last trial."""
+    curves = {}
+    for metric in study.experiment.minimize:
+        if steps := study.best_so_far(metric):
+            curves[f"best_{metric_key(metric)}"] = list(dict([*steps, (len(study.records) - 1, steps[-1][1])]).items())
+    return curves
+
+
+def table_view(experiment: Experiment, study_id: str) -> dict[str, object]:
+    """How the runs table opens. Left alone, it shows every study of that name, and no parameter or metric."""
+    metrics = dict.fromkeys(map(metric_key, [*experiment.minimize, *experiment.limits, "latency_s", "area_mm2"]))
+    return {
+        "searchFilter": f"tags.study = '{study_id}'",
+        "orderByKey": f"metrics.`{next(iter(metrics))}`",
+        "orderByAsc": True,
+        "selectedColumns": [
+            *(f"metrics.`{metric}`" for metric in metrics),
+            *(f"params.`{key}`" for key in experiment.space),
+            *(f"tags.`{tag}`" for tag in ("feasible", "pareto", "best")),
+        ],
+    }
+
+
+def metric_key(metric: str) -> str:
+    """MLflow's key for a metric as `minimize` names it."""
+    model, _, name = metric.rpartition(".")
+    return f"{safe_name(model)}.{name}" if model else name
+
+
+def flag(truth: bool) -> str:
+    return "true" if truth else "false"

@@ -1,0 +1,124 @@
+"""PyTorchSim's hardware files, and the Ramulator files that they name."""
+
+import difflib
+import re
+from pathlib import Path
+
+from simulator.config.design import Design
+from simulator.config.values import read_value
+from simulator.errors import nearest_choice
+from simulator.hardware import DTYPE_BYTES, KEYS, Hardware
+from simulator.support.parsing.nodes import Node
+from simulator.support.parsing.quantities import check_range, parse_exact, parse_whole
+from simulator.support.parsing.text import is_file, named_path
+from simulator.support.parsing.yaml_file import read_yaml
+
+_TELLING_KEYS = {"vpu_num_lanes", "core_freq_mhz", "ramulator_config_path", "core_type"}
+_RENAMED = {"num_cores": "cores", "num_systolic_array_per_core": "arrays_per_core", "core_freq_mhz": "clock_mhz"}
+_USED_KEYS = {
+    *_TELLING_KEYS,
+    *_RENAMED,
+    *("vpu_spad_size_kb_per_lane", "vpu_vector_length_bits", "dram_type", "dram_channels"),
+    *("precision", "num_partition", "partition"),
+}
+_FAMILIES = re.compile(r"(icnt|codegen|pytorchsim|l2d)_")
+_DTYPE_BY_BYTES = {1: "int8", 2: "float16", 4: "float32"}
+_PSEUDO_CHANNELS = {"HBM2": 2, "HBM3": 2}
+
+
+def is_pytorchsim(root: Node) -> bool:
+    """By the majority of its keys, so that a slip in one of our own files is still reported as one."""
+    keys = root.fields().keys()
+    return bool(keys & _TELLING_KEYS) and len(keys & _USED_KEYS) > len(keys & {*KEYS, "base"})
+
+
+def read_pytorchsim(root: Node) -> Design:
+    fields = root.fields()
+    _refuse_other_cores(fields)
+    unused = [key for key in fields if key not in _USED_KEYS]
+    _refuse_misspelt(fields, unused)
+    if "dram_type" in fields and not fields["dram_type"].text().lower().startswith("ramulator"):
+        unused.append("dram_type")
+    lanes = _count(root.required("vpu_num_lanes"))
+    dtype = _dtype(fields["precision"]) if "precision" in fields else "float32"
+    elements_a_lane = max(1, _count(root.required("vpu_vector_length_bits")) // (8 * DTYPE_BYTES[dtype]))
+    root.required("core_freq_mhz")
+    dram_type, channel_gb_s = _read_channel(root.required("ramulator_config_path"))
+    with root.located():
+        hardware = Hardware().replace(
+            **{ours: read_value(ours, fields[theirs]) for theirs, ours in _RENAMED.items() if theirs in fields},
+            array_size=lanes,
+            dataflow="ws",
+            vector_lanes=lanes * elements_a_lane,
+            sram_kib=lanes * _count(root.required("vpu_spad_size_kb_per_lane"), "KiB"),
+            dram_gb_s=round(_count(root.required("dram_channels")) * channel_gb_s, 9),
+            dram_type=dram_type,
+            dtype=dtype,
+        )
+    names = dict.fromkeys(f"{family[0]}*" if (family := _FAMILIES.match(key)) else key for key in unused)
+    remarks = (f"{root.file}: these PyTorchSim keys have no counterpart and are ignored: {', '.join(names)}",)
+    return Design(hardware, _partition(fields, hardware.cores), remarks if unused else ())
+
+
+def _count(node: Node, unit: str | None = None, low: int = 1, high: int = 1 << 30) -> int:
+    with node.located():
+        value = parse_whole(node.text(), unit)
+        check_range(value, low, high)
+    return value
+
+
+def _refuse_other_cores(fields: dict[str, Node]) -> None:
+    for core in fields["core_type"].items() if "core_type" in fields else ():
+        if core.text().lower() != "ws_mesh":
+            raise core.error(
+                f"a '{core.text()}' core is a different machine, which is not modelled; "
+                "use a file with dense systolic arrays (systolic_ws_*)"
+            )
+
+
+def _refuse_misspelt(fields: dict[str, Node], unused: list[str]) -> None:
+    """Unknown keys are ignored, so a slip in a key that has a default would otherwise change the machine."""
+    absent = _USED_KEYS - fields.keys()
+    for key in unused:
+        if close := difflib.get_close_matches(key, absent, n=1, cutoff=0.85):
+            raise fields[key].error(f"unknown PyTorchSim key; {nearest_choice(key, close)}")
+
+
+def _dtype(node: Node) -> str:
+    width = _count(node)
+    if width not in _DTYPE_BY_BYTES:
+        raise node.error(f"must be 1, 2 or 4 bytes, not {width}")
+    return _DTYPE_BY_BYTES[width]
+
+
+def _partition(fields: dict[str, Node], cores: int) -> tuple[int, ...] | None:
+    if "partition" not in fields:
+        return None
+    names = [f"core_{core}" for core in range(cores)]
+    fields["partition"].fields(names, "core")
+    queues = _count(fields["num_partition"]) if "num_partition" in fields else 1 << 16
+    return tuple(_count(fields["partition"].required(name), low=0, high=queues - 1) for name in names)
+
+
+def _read_channel(node: Node) -> tuple[str, float]:
+    """The kind of DRAM and a channel's GB/s."""
+    root = read_yaml(_ramulator_path(node))
+    dram = next((found for found in root.walk() if found.key.lower().endswith(".dram")), None)
+    if dram is None:
+        raise root.error("this Ramulator file has no 'dram' section")
+    standard, timing = dram.required("impl").text().upper(), dram.required("timing")
+    if not isinstance(timing.value, list):
+        raise timing.error("needs the list of timings that starts with the rate in MT/s, as Ramulator exports it")
+    with timing.located():
+        megatransfers = parse_exact(timing.items()[0].text())
+    bits = _count(dram.required("channel_width")) * _PSEUDO_CHANNELS.get(standard, 1)
+    return "hbm" if standard.startswith("HBM") else "ddr", float(megatransfers * bits / 8000)
+
+
+def _ramulator_path(node: Node) -> Path:
+    """PyTorchSim's paths start from a folder of its checkout, so ever shorter tails are tried beside the file."""
+    folder, parts = node.file.parent, Path(node.text().replace("\\", "/")).parts
+    tails = (named_path(str(Path(*parts[start:])), folder) for start in range(len(parts)))
+    if found := next(filter(is_file, tails), None):
+        return found
+    raise node.error(f"there is no file {folder / node.text()}; it gives the DRAM's rate, so copy it beside this one")

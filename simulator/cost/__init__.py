@@ -1,0 +1,1 @@
+"""Area and energy, and the technology's prices from which they follow."""

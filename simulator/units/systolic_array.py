@@ -1,0 +1,85 @@
+"""Time on a core's systolic arrays, in closed form.
+
+A product of m×k by k×n is cut into folds. In each, a block the size of the array stays put while the third
+dimension streams past it. Without overlap a fold takes its weight load, its stream and its drain.
+"""
+
+from simulator.support.arithmetic import ceil_div
+from simulator.support.jit import inlined
+from simulator.support.records import Record
+from simulator.units.dataflow import K, M
+
+
+@inlined
+def lay_out(machine: Record, m: int, k: int, n: int) -> tuple[int, int, int]:
+    """The sizes that lie along the array's rows, along its columns, and that stream."""
+    return _size(machine.along_rows, m, k, n), _size(machine.along_cols, m, k, n), _size(machine.streamed, m, k, n)
+
+
+@inlined
+def block_size(machine: Record, dimension: int) -> int:
+    """The multiple of M, K or N that fills the array."""
+    return machine.rows if dimension == machine.along_rows else machine.cols if dimension == machine.along_cols else 1
+
+
+@inlined
+def sharing(machine: Record, dimension: int, size: int) -> int:
+    """How many multiply-accumulates along a dimension share one SRAM access of the operand that lacks it."""
+    return size if dimension == machine.streamed else min(size, block_size(machine, dimension))
+
+
+@inlined
+def array_cycles(machine: Record, products: int, m: int, k: int, n: int, side_by_side: bool) -> float:
+    """How long the arrays are busy. With `side_by_side`, small products share a fold along its diagonal."""
+    along_rows, along_cols, stream = lay_out(machine, m, k, n)
+    if side_by_side and products > 1 and along_rows <= machine.rows and along_cols <= machine.cols:
+        folds = ceil_div(products, min(machine.rows // along_rows, machine.cols // along_cols))
+    else:
+        folds = products * ceil_div(along_rows, machine.rows) * ceil_div(along_cols, machine.cols)
+    fold_cycles = _fold_cycles(machine, stream)
+    cycles = folds * fold_cycles
+    if machine.arrays > 1:  # They take different folds, or the same fold and a part of the stream each.
+        by_stream = folds * _fold_cycles(machine, ceil_div(stream, machine.arrays))
+        cycles = min(ceil_div(folds, machine.arrays) * fold_cycles, by_stream)
+    return cycles * machine.array_slowdown
+
+
+@inlined
+def array_latency_cycles(machine: Record) -> float:
+    """From the arrays being free to the result being whole: the load and the drain that other work overlaps."""
+    load = _load_cycles(machine) if machine.overlap_weight_load else 0.0
+    return load + (_drain_cycles(machine) if machine.overlap_drain else 0)
+
+
+@inlined
+def product_latency_cycles(machine: Record, m: int, k: int, n: int) -> float:
+    """As above, for one product: its result does not wait while its last fold waits for the next block."""
+    stream = lay_out(machine, m, k, n)[2]
+    return max(0.0, array_latency_cycles(machine) - _fold_cycles(machine, stream) + _own_cycles(machine, stream))
+
+
+@inlined
+def _size(dimension: int, m: int, k: int, n: int) -> int:
+    return m if dimension == M else k if dimension == K else n
+
+
+@inlined
+def _fold_cycles(machine: Record, stream: int) -> float:
+    """No shorter than a stationary block takes to shift in, or out."""
+    return max(_own_cycles(machine, stream), machine.rows * machine.cycles_a_shifted_row)
+
+
+@inlined
+def _own_cycles(machine: Record, stream: int) -> float:
+    cycles = float(stream if machine.overlap_drain else stream + _drain_cycles(machine))
+    return cycles if machine.overlap_weight_load else cycles + _load_cycles(machine)
+
+
+@inlined
+def _load_cycles(machine: Record) -> float:
+    return 0.0 if machine.holds_sums else machine.rows * machine.cycles_a_shifted_row
+
+
+@inlined
+def _drain_cycles(machine: Record) -> int:
+    return machine.rows + machine.cols - 2

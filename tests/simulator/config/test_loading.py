@@ -1,0 +1,102 @@
+import pytest
+import yaml
+from hypothesis import given
+
+from simulator.config import apply_settings, hardware_to_yaml, load_hardware, preset_names
+from simulator.errors import InputError
+from simulator.hardware import KEYS, Hardware
+from tests.typed_files import assert_clean, damaged, write
+
+TYPED = """\
+Base: TPUv3
+Array Size: 64x64
+sram-kib: 2 MiB
+dram_gb_s: 25.6 GB/s
+clock_mhz: 1 GHz
+dataflow: Output Stationary
+dtype: BF16
+overlap_drain: No
+mac_pj: 1e-1
+"""
+
+
+def test_a_file_as_a_person_types_it(tmp_path):
+    assert load_hardware(write(tmp_path, "npu.yaml", TYPED)) == load_hardware("tpuv3").replace(
+        array_size=64,
+        sram_kib=2048,
+        dram_gb_s=25.6,
+        clock_mhz=1000,
+        dataflow="os",
+        dtype="bfloat16",
+        overlap_drain=False,
+        mac_pj=0.1,
+    )
+
+
+@pytest.mark.parametrize("preset", preset_names())
+def test_a_written_file_has_every_key_and_loads_back(tmp_path, preset):
+    hardware = load_hardware(preset).replace(dram_gb_s=0.1 + 0.2, mac_pj=1e-7, array_cols=3)
+    text = hardware_to_yaml(hardware)
+    assert set(yaml.safe_load(text)) == {"format", *KEYS} - {"array_size"}
+    assert load_hardware(write(tmp_path, "best.yaml", text)) == hardware
+
+
+def test_each_base_is_relative_to_the_file_that_names_it(tmp_path):
+    write(tmp_path, "family/root.yaml", "base: gemmini\ncores: 2\nsram_kib: 64\n")
+    write(tmp_path, "family/middle.yaml", "base: root.yaml\nsram_kib: 128\n")
+    path = write(tmp_path, "mine/top.yaml", "base: ..\\family\\middle.yaml\narray_rows: 4\n")
+    assert load_hardware(path) == load_hardware("gemmini").replace(cores=2, sram_kib=128, array_rows=4)
+
+
+def test_a_cycle_of_bases_is_refused(tmp_path):
+    write(tmp_path, "b.yaml", "cores: 2\nbase: ./a.yaml\n")
+    with pytest.raises(InputError, match=r"b.yaml, line 2: base: .* a.yaml -> b.yaml -> a.yaml"):
+        load_hardware(write(tmp_path, "a.yaml", "base: b.yaml\n"))
+
+
+def test_an_endless_chain_of_bases_is_refused(tmp_path):
+    paths = [write(tmp_path, f"{n}.yaml", f"base: {n + 1}.yaml\n") for n in range(40)]
+    with pytest.raises(InputError, match="limit of 32 files"):
+        load_hardware(paths[0])
+
+
+@pytest.mark.parametrize(
+    ("line", "message"),
+    [
+        ("sram_kb: 64", "unknown hardware key 'sram_kb'; did you mean 'sram_kib'"),
+        ("core_freq_mhz: 800", "unknown hardware key 'core_freq_mhz'"),
+        ("sram_kib: 0", "sram_kib: must be a whole number from 1"),
+        ("sram_kib: true", "sram_kib: 'true' is not a number"),
+        ("sram_kib:", "sram_kib: needs a single value, but has no value"),
+        ("sram_kib: [1, 2]", "sram_kib: needs a single value, but has a list"),
+        ("dtype: int4", "dtype: cannot be 'int4'; did you mean 'int8'"),
+        ("Array_Rows: 4", "Array_Rows: duplicate key, first given on line 1"),
+        ("array_size: 16", "array_size: sets array_rows too"),
+        ("array_size: 8x16", "array_size: 8x16 is not square"),
+        ("base: tpu3", "base: unknown hardware 'tpu3'.* did you mean 'tpuv3'"),
+        ("base: gone.yaml", "base: there is no file"),
+        ("format: 2\nnew_key: 1", "format: this release reads format 1"),
+    ],
+)
+def test_errors_name_the_file_line_key_and_fix(tmp_path, line, message):
+    with pytest.raises(InputError, match=f"npu.yaml, line 2: {message}"):
+        load_hardware(write(tmp_path, "npu.yaml", f"array_rows: 8\n{line}\n"))
+
+
+def test_settings_take_units_and_the_last_wins():
+    settings = ["sram_kib=2MiB", "array_size=16", "Array_Rows = 8", "double_buffer=off", "mac_pj=null"]
+    expected = Hardware(sram_kib=2048, array_rows=8, array_cols=16, double_buffer=False)
+    assert apply_settings(Hardware(mac_pj=1), settings) == expected
+
+
+@pytest.mark.parametrize(
+    ("setting", "message"), [("cores", "KEY=VALUE"), ("core=2", "did you mean 'cores'"), ("cores=-1", "from 1")]
+)
+def test_bad_settings(setting, message):
+    with pytest.raises(InputError, match=f"--set {setting}: .*{message}"):
+        apply_settings(Hardware(), [setting])
+
+
+@given(damaged(TYPED))
+def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path_factory, data):
+    assert_clean(load_hardware, write(tmp_path_factory.getbasetemp(), "damaged.yaml", data))
