@@ -13,6 +13,7 @@ _HOME_OF = {
     "Report": "simulator.report",
     "Study": "dse.study.storage.results",
     "StudyError": "dse.study",
+    "StudyWarning": "simulator.errors",
     "Workload": "compiler.workload",
     "load_study": "dse.study.storage.results",
     "run": "dse.study.driver",

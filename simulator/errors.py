@@ -16,6 +16,10 @@ class ModelingWarning(UserWarning):
     """Something was given that the simulator does not model, or models only roughly."""
 
 
+class StudyWarning(UserWarning):
+    """Trouble around a study, as with MLflow, the cluster or the journal. Silencing `ModelingWarning` leaves these."""
+
+
 def nearest_choice(word: object, choices: Iterable[str]) -> str:
     """The end of an error message: the nearest valid choice, or else the choices themselves."""
     by_lower_case = {choice.lower(): choice for choice in choices}

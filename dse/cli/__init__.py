@@ -11,7 +11,7 @@ from typing import NoReturn
 
 from dse import __version__
 from dse.names import printable
-from simulator.errors import InputError, ModelingWarning, nearest_choice
+from simulator.errors import InputError, ModelingWarning, StudyWarning, nearest_choice
 from simulator.support.gc_control import skip_collecting_at_exit
 
 COMMANDS = {
@@ -74,7 +74,7 @@ def _show_our_warnings_as_lines() -> None:
     show_others = warnings.showwarning
 
     def show(message: Warning | str, category: type[Warning], *where: object) -> None:
-        if issubclass(category, ModelingWarning):
+        if issubclass(category, ModelingWarning | StudyWarning):
             _say(f"warning: {message}")
         else:
             show_others(message, category, *where)  # type: ignore[arg-type]

@@ -23,9 +23,9 @@ from dse.study.search.loop import planned_trials, search
 from dse.study.storage.folder import REPORT, claimed, write_results
 from dse.study.storage.journal import Journal
 from dse.study.storage.results import Study
-from dse.study.tracking.logger_process import Follower
+from dse.study.tracking.logger_process import MlflowLogger
 from dse.study.warm_up import warming_up
-from simulator.errors import InputError, ModelingWarning
+from simulator.errors import InputError, StudyWarning
 from simulator.support.parsing.limits import MAX_TRIALS
 
 MOST_WORKERS = 100_000
@@ -81,13 +81,13 @@ def run_observed(
     with (
         _stopping_on_sigterm() as restore_handler,
         warming_up(experiment.has_rates) as wait_for_compiler,
-        Follower() as follower,
+        MlflowLogger() as logger,
     ):
         file = None if isinstance(source, Experiment) else Path(source)
         suite = load_suite(experiment, file, lambda name: observer.stage(f"Reading {name}"))
         with claimed(folder, suite) as journal:  # From here on the input is known to be right.
-            follower.follow(folder)
-            with _keeping_what_is_done(journal, follower), contextlib.ExitStack() as cluster:
+            logger.follow(folder)
+            with _keeping_what_is_done(journal, logger), contextlib.ExitStack() as cluster:
                 evaluate, private = None, False
                 if len(journal.trials) < planned_trials(suite.experiment):
                     observer.stage("Starting Ray")
@@ -96,27 +96,27 @@ def run_observed(
                     observer.stage("Starting the workers")
                     wait_for_compiler(observer.notice)
                     evaluate = ray_tasks.ray_evaluator(suite, workers, private)
-                    _search(suite, journal, evaluate, observer, follower)
+                    _search(suite, journal, evaluate, observer, logger)
                 observer.stage("Writing the results")
                 study = Study.of(journal, suite)
                 write_results(study)
                 observer.stage("Writing the report")
                 _write_report(study, evaluate if private else None)  # Another cluster may have lost its cores.
             observer.stage("Logging to MLflow")
-            if behind := follower.conclude():
+            if behind := logger.conclude():
                 remark = f"{behind}; the results are safe in {folder}, and running the study again logs the rest"
-                warnings.warn(remark, ModelingWarning, stacklevel=1)
+                warnings.warn(remark, StudyWarning, stacklevel=1)
     return study
 
 
-def _search(suite: Suite, journal: Journal, evaluate: Evaluator, observer: Observer, follower: Follower) -> None:
+def _search(suite: Suite, journal: Journal, evaluate: Evaluator, observer: Observer, logger: MlflowLogger) -> None:
     begun = Study.of(journal)
     (begun.folder / REPORT).unlink(missing_ok=True)  # It would be of fewer trials, should this run be stopped.
     observer.searching(begun)
     for trial in search(suite, evaluate, begun.records):
         journal.append(trial)
         observer.trial(trial)
-        follower.warn_of_trouble()
+        logger.warn_of_trouble()
 
 
 def _jobs_at_once(suite: Suite) -> int:
@@ -130,11 +130,11 @@ def _write_report(study: Study, evaluate: Evaluator | None) -> None:
     try:
         write_page(study, evaluate)
     except Exception as error:  # The trials are safe, and still to be shown and logged.
-        warnings.warn(f"no report was written: {type(error).__name__}: {error}", ModelingWarning, stacklevel=1)
+        warnings.warn(f"no report was written: {type(error).__name__}: {error}", StudyWarning, stacklevel=1)
 
 
 @contextlib.contextmanager
-def _keeping_what_is_done(journal: Journal, follower: Follower) -> Iterator[None]:
+def _keeping_what_is_done(journal: Journal, logger: MlflowLogger) -> Iterator[None]:
     """When a study stops early, its files and MLflow show the trials so far, and the user learns how to go on."""
     try:
         yield
@@ -142,7 +142,7 @@ def _keeping_what_is_done(journal: Journal, follower: Follower) -> Iterator[None
         journal.read_on()  # A signal can fall between a trial's line and its place in the list.
         with contextlib.suppress(OSError):
             write_results(Study.of(journal))
-        follower.conclude(CATCH_UP_AFTER_STOP_S if isinstance(error, KeyboardInterrupt) else math.inf)
+        logger.conclude(CATCH_UP_AFTER_STOP_S if isinstance(error, KeyboardInterrupt) else math.inf)
         kept = f"{len(journal.trials):,} trials are kept in {journal.path.parent}; the same command resumes the study"
         if isinstance(error, OSError):
             raise StudyError(f"cannot write the results: {error}; {kept}") from error

@@ -8,7 +8,7 @@ from compiler.workload import Workload
 from dse.experiment import Experiment, ModelEntry
 from dse.study.evaluation import Suite
 from dse.study.provenance import changes_since_resolved, resolve
-from simulator.errors import InputError, ModelingWarning
+from simulator.errors import InputError, ModelingWarning, StudyWarning
 
 
 def load_suite(experiment: Experiment, source: Path | None, on_model: Callable[[str], None]) -> Suite:
@@ -24,7 +24,7 @@ def load_suite(experiment: Experiment, source: Path | None, on_model: Callable[[
     resolved = resolve(experiment, workloads)
     if changes := changes_since_resolved(experiment, resolved):
         remark = f"since this experiment was resolved, {'; '.join(changes)}: the trials may differ"
-        warnings.warn(remark, ModelingWarning, stacklevel=1)
+        warnings.warn(remark, StudyWarning, stacklevel=1)
     for name, (workload, *_) in workloads.items():
         if host_ops := workload.host_ops:
             remark = f"{name} has {len(host_ops)} ops with no cost model, which run on the host, such as {host_ops[0]}"

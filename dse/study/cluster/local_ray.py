@@ -17,7 +17,7 @@ from unittest import mock
 import psutil
 
 from dse.study import StudyError
-from simulator.errors import ModelingWarning
+from simulator.errors import StudyWarning
 from simulator.support.cache_folder import cache_folder
 
 LONGEST_TEMP_PATH = 25  # Ray adds some 80 characters, and the path of a Unix socket holds about 105.
@@ -52,7 +52,7 @@ def _local_workers(wanted: int | None, jobs_at_once: int) -> int:
         cores = os.cpu_count() or 1
     cores = max(1, min(cores, len(os.sched_getaffinity(0))) if hasattr(os, "sched_getaffinity") else cores)
     if wanted and wanted > 2 * cores:
-        warnings.warn(f"this machine has {cores} cores, so {cores} workers are used", ModelingWarning, stacklevel=1)
+        warnings.warn(f"this machine has {cores} cores, so {cores} workers are used", StudyWarning, stacklevel=1)
         wanted = None
     return min(wanted or cores, jobs_at_once)
 

@@ -20,7 +20,7 @@ from dse.study.cluster.local_ray import QUIET, private_cluster
 from dse.study.cluster.prepared_models import prepare_outlines
 from dse.study.evaluation import Evaluator, Job, Suite
 from dse.study.provenance import build
-from simulator.errors import InputError, ModelingWarning
+from simulator.errors import InputError, StudyWarning
 
 CONNECT_TIMEOUT_S = 10
 RECOUNT_INTERVAL_S = 2.0
@@ -58,7 +58,7 @@ def connected(address: str | None, workers: int | None, jobs_at_once: int = sys.
             raise StudyError(f"cannot join the Ray cluster at {address or 'auto'}: {error}") from None
         try:
             if not ray.cluster_resources().get("CPU"):
-                warnings.warn("the cluster has no cores yet; the study waits for some", ModelingWarning, stacklevel=1)
+                warnings.warn("the cluster has no cores yet; the study waits for some", StudyWarning, stacklevel=1)
             yield False
         finally:
             ray.shutdown()

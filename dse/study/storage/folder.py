@@ -20,7 +20,7 @@ from dse.study.provenance import changes_to_libraries, changes_to_study
 from dse.study.storage.journal import JOURNAL, Journal
 from dse.study.storage.results import WORKLOADS, Study, workload_path
 from simulator.config import hardware_to_yaml
-from simulator.errors import InputError, ModelingWarning
+from simulator.errors import InputError, StudyWarning
 
 EXPERIMENT, BEST, REPORT = "experiment.yaml", "best.yaml", "report.html"
 TRIALS, PAIRS, PARETO = "trials.parquet", "pairs.parquet", "pareto.parquet"
@@ -105,7 +105,7 @@ def _open_journal(folder: Path, suite: Suite) -> Journal:
             )
         if changes := changes_to_libraries(journal.experiment, experiment):
             remark = f"since this study began, {'; '.join(changes)}: its next trials may differ from an unbroken run's"
-            warnings.warn(remark, ModelingWarning, stacklevel=1)
+            warnings.warn(remark, StudyWarning, stacklevel=1)
         # A study that stopped because all its trials failed starts again, as the cause may have been mended.
         if not journal.trials or any(trial.outcome.state != State.FAILED for trial in journal.trials):
             experiment = dataclasses.replace(experiment, trials=max(experiment.trials, len(journal.trials)))

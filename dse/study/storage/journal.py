@@ -19,7 +19,7 @@ from typing import Any
 
 from dse.experiment import Experiment, ModelEntry, Serving
 from dse.study.evaluation import PAIR_FIGURES, Outcome, Pair, State, Trial
-from simulator.errors import InputError, ModelingWarning
+from simulator.errors import InputError, StudyWarning
 from simulator.hardware import Hardware
 
 JOURNAL = "journal.jsonl"
@@ -48,7 +48,7 @@ class Journal:
             raise InputError(f"{self.path} is damaged, or is not the journal of a study; choose another folder")
         if self._is_damaged:
             remark = f"{self.path} is damaged after {len(self.trials):,} trials; 'dse run' runs the later ones again"
-            warnings.warn(remark, ModelingWarning, stacklevel=1)
+            warnings.warn(remark, StudyWarning, stacklevel=1)
 
     @staticmethod
     def header_line(study_id: str, experiment: Experiment) -> bytes:

@@ -23,7 +23,7 @@ from dse.study.storage.results import Study
 from dse.study.subprocesses import python_module
 from dse.study.tracking.tracker import Tracker
 from dse.study.tracking.uri import database_of, tracking_uri, without_password
-from simulator.errors import ModelingWarning
+from simulator.errors import StudyWarning
 from simulator.support.gc_control import collect_seldom, freeze_after_loading
 
 POLL_INTERVAL_S = 2.0
@@ -31,7 +31,7 @@ LONGEST_RETRY_INTERVAL_S = 60.0
 PATIENCE_S = 45.0  # For one step. MLflow itself waits 20 s for a locked database.
 
 
-class Follower:
+class MlflowLogger:
     """The driver's side. The process starts at once, to load its code meanwhile, but writes nothing until `follow`."""
 
     def __init__(self) -> None:
@@ -52,7 +52,7 @@ class Follower:
         if self._error and not self._warned:
             self._warned = True
             remark = f"cannot log to MLflow now ({self._error}); the study goes on, and MLflow will catch up"
-            warnings.warn(without_password(remark), ModelingWarning, stacklevel=1)
+            warnings.warn(without_password(remark), StudyWarning, stacklevel=1)
 
     def conclude(self, longest_s: float = float("inf")) -> str | None:
         """Waits for as long as MLflow makes progress. Gives the reason if it has not caught up."""
@@ -92,7 +92,7 @@ def catch_up(folder: Path) -> None:
     """Logs what MLflow lacks of a study, such as one that was fetched from a cluster."""
     if is_being_written(folder):
         return  # Its driver's follower is at it.
-    with Follower() as follower:
+    with MlflowLogger() as follower:
         follower.follow(folder)
         if behind := follower.conclude():
             raise StudyError(behind)

@@ -84,12 +84,12 @@ def test_other_simulator_code_does_not_add_to_a_study(tmp_path, monkeypatch):
 def test_the_resolved_experiment_gives_the_same_trials_or_says_what_has_changed(tmp_path):
     first = study_in_process(tmp_path / "first", small_experiment(tmp_path, sampler="tpe"))
     resolved = load_experiment(first.folder / "experiment.yaml")
-    with warnings.catch_warnings(action="error", category=dse.ModelingWarning):
+    with warnings.catch_warnings(action="error", category=dse.StudyWarning):
         assert study_in_process(tmp_path / "second", resolved).records == first.records
 
     resolved.resolved["versions"]["optuna"] = "0.9"
     product(8, 8, 8).save(resolved.models[0].model)
-    with pytest.warns(dse.ModelingWarning, match="optuna was 0.9, now .*; the workload of square was"):
+    with pytest.warns(dse.StudyWarning, match="optuna was 0.9, now .*; the workload of square was"):
         study_in_process(tmp_path / "third", resolved)
 
 
@@ -139,13 +139,13 @@ def test_damage_inside_a_journal_is_said_and_kept_and_its_trials_run_again(tmp_p
     whole = study_in_process(tmp_path / "out", experiment)
     journal = whole.folder / "journal.jsonl"
     journal.write_bytes(damaged := journal.read_bytes().replace(b'{"trial":3,', b'{"trial":3;'))
-    with pytest.warns(dse.ModelingWarning, match="damaged after 3 trials"):
+    with pytest.warns(dse.StudyWarning, match="damaged after 3 trials"):
         assert study_in_process(whole.folder, experiment).records == whole.records
     assert (whole.folder / "journal.damaged-1.jsonl").read_bytes() == damaged
 
     # The sound part holds only failed trials, so the study starts afresh.
     journal.write_bytes(again := damaged.replace(b'"state":"complete"', b'"state":"failed"', 3))
-    with pytest.warns(dse.ModelingWarning, match="damaged"):
+    with pytest.warns(dse.StudyWarning, match="damaged"):
         assert study_in_process(whole.folder, experiment).id != whole.id
     assert [path.read_bytes() for path in sorted(whole.folder.glob("*damaged*"))] == [damaged, again]
 

@@ -151,7 +151,7 @@ def test_the_follower_catches_up_when_a_broken_database_comes_back(tmp_path, mon
     study = study_in_process(tmp_path / "out", small_experiment(tmp_path))
     (tmp_path / "store").write_text("a file, where the database's folder should be")
     monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := sqlite_uri(tmp_path / "store" / "mlflow.db"))
-    with follower.Follower() as following:
+    with follower.MlflowLogger() as following:
         following.follow(study.folder)
         wait_until(lambda: following._error)
         with pytest.warns(UserWarning, match="the study goes on"):
