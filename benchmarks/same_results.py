@@ -1,0 +1,113 @@
+"""Whether another checkout gives every figure of the report exactly as this one does, on seeded models and designs.
+
+It is the check for a change that should alter no result. Each side simulates the same saved workloads in a process
+of its own, through the public interface alone.
+"""
+
+import argparse
+import json
+import os
+import random
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+from typing import Any
+
+import dse
+
+MODELS = (
+    *("resnet18", "alexnet", "mobilenet_v2", "efficientnet_b0", "densenet121", "shufflenet_v2_x1_0", "yolov5s"),
+    *("ssdlite320_mobilenet_v3_large", "r3d_18", "swin_t", "vit_b_32", "bert_base", "gpt2"),
+)
+CHOICES: dict[str, tuple[Any, ...]] = {
+    "array_rows": (1, 4, 12, 16, 32, 64, 128, 256),
+    "array_cols": (1, 8, 16, 24, 32, 64, 128, 256),
+    "arrays_per_core": (1, 1, 1, 2, 3),
+    "cores": (1, 1, 1, 2, 3, 4, 8),
+    "vector_lanes": (4, 32, 64, 256, 1000),
+    "dataflow": ("ws", "ws", "os", "is"),
+    "sram_kib": (2, 16, 48, 128, 300, 1024, 4096, 30_000),
+    "dram_gb_s": (0.7, 4, 16, 51.2, 900),
+    "clock_mhz": (200, 940, 1000),
+    "dtype": ("int8", "int8", "float16", "bfloat16", "float32"),
+    "weight_rows_per_cycle": (0.574, 1, 1, 2.52),
+    "accumulator_kib": (0, 0, 0, 32),
+    "array_efficiency": (0.848, 1),
+    "vector_efficiency": (0.892, 1),
+    "special_op_cycles": (0.702, 2, 8),
+    "launch_ns": (0, 200),
+    "start_ns": (0, 0, 1340),
+    "dram_type": ("ddr", "hbm"),
+    "dram_efficiency": (0.541, 0.9),
+    "dram_latency_ns": (0, 100, 100, 700),
+    "dram_burst_bytes": (1, 32, 64),
+    "dram_run_gap_bytes": (0, 8),
+    "host_gb_s": (1, 8),
+    "resident_share": (0, 0.548, 0.9, 0.9, 1),
+    "sram_pj_per_byte": (None, None, 1.5),
+}
+
+
+def seeded_pairs(files: list[str], count: int, seed: int) -> list[tuple[str, dict[str, Any]]]:
+    rng = random.Random(seed)
+    switches = [name for name, value in dse.Hardware().to_dict().items() if value is True]
+
+    def design() -> dict[str, Any]:
+        share_off = rng.choice([0, 0, 0.25])
+        turned_off = {name: False for name in switches if rng.random() < share_off}
+        return {name: rng.choice(values) for name, values in CHOICES.items()} | turned_off
+
+    return [(files[number % len(files)], design()) for number in range(count)]
+
+
+def print_reports(pairs: list[tuple[str, dict[str, Any]]]) -> None:
+    """A line for each pair. JSON keeps every bit of a float."""
+    workloads = {file: dse.Workload.load(file) for file in dict(pairs)}
+    dse.simulate(workloads[pairs[0][0]])
+    started_s = time.process_time()
+    for file, keys in pairs:
+        try:
+            print(json.dumps(dse.simulate(workloads[file], dse.Hardware(**keys)).to_dict()))
+        except dse.InfeasibleError as error:
+            print(json.dumps({"infeasible": str(error)}))
+    print(f"{Path(dse.__file__).parents[1]}: {time.process_time() - started_s:.1f} CPU-s", file=sys.stderr)
+
+
+def reports_of(checkout: Path, pairs: list[tuple[str, dict[str, Any]]]) -> list[dict[str, Any]]:
+    if not (checkout / "dse/__init__.py").exists():
+        raise SystemExit(f"{checkout} is no checkout of npu-dse")
+    command, environment = [sys.executable, "-P", __file__, "-"], os.environ | {"PYTHONPATH": str(checkout.resolve())}
+    lines = subprocess.check_output(command, input=json.dumps(pairs), env=environment, text=True).splitlines()
+    return [json.loads(line) for line in lines]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("checkout", help="the folder of the other version")
+    parser.add_argument("models", nargs="*", default=MODELS)
+    parser.add_argument("--pairs", type=int, default=2080)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments = parser.parse_args()
+    if arguments.checkout == "-":
+        return print_reports(json.load(sys.stdin))
+    from dse.zoo import load_workload
+
+    with tempfile.TemporaryDirectory() as folder:
+        models = {f"{folder}/{number}.arrow": model for number, model in enumerate(arguments.models)}
+        for file, model in models.items():
+            load_workload(model).save(file)
+        pairs = seeded_pairs(list(models), arguments.pairs, arguments.seed)
+        ours, theirs = (reports_of(path, pairs) for path in (Path(__file__).parents[1], Path(arguments.checkout)))
+    differing = [number for number in range(len(pairs)) if ours[number] != theirs[number]]
+    for number in differing[:5]:
+        names = [name for name in ours[number] | theirs[number] if ours[number].get(name) != theirs[number].get(name)]
+        print(f"{models[pairs[number][0]]} differs in {', '.join(names)} on {pairs[number][1]}")
+    infeasible = sum("infeasible" in report for report in ours)
+    print(f"{len(differing)} of {len(pairs):,} pairs differ; {infeasible} of the pairs are infeasible")
+    raise SystemExit(bool(differing))
+
+
+if __name__ == "__main__":
+    main()
