@@ -15,7 +15,8 @@ from compiler.workload import Kind, Op
 from dse.validation.comparison import Comparison, by_kind, compare, mean_error
 from dse.validation.measurement_file import Measurement, read_measurements, shipped_sets
 from simulator import hardware as hardware_module
-from simulator.hardware import DTYPE_BYTES, KEYS, Hardware
+from simulator.data_types import DATA_TYPES
+from simulator.hardware import KEYS, Hardware
 
 PRESETS = Path(hardware_module.__file__).parent / "presets"
 FITTED_LINE = re.compile(r"^(\w+): \S+  # fitted$", re.MULTILINE)
@@ -78,7 +79,9 @@ def roofline(hardware: Hardware, values: np.ndarray) -> Predictor:
     def op_ns(op: Op) -> float:
         array_cycles = op.macs / (hardware.peak_macs_per_cycle * array_share)
         vector_cycles = sum(op.work) / (hardware.vector_lanes * vector_share)
-        moved_bytes = sum(view.distinct_elements for view in (*op.inputs, *op.outputs)) * DTYPE_BYTES[hardware.dtype]
+        moved_bytes = (
+            sum(view.distinct_elements for view in (*op.inputs, *op.outputs)) * DATA_TYPES[hardware.dtype].element_bytes
+        )
         computing_ns = max(array_cycles, vector_cycles) * 1000 / hardware.clock_mhz
         return launch_ns + max(computing_ns, moved_bytes / (hardware.dram_gb_s * bandwidth_share))
 

@@ -17,7 +17,7 @@ def main() -> None:
     start = time.perf_counter()
     import dse  # The imports are part of what a user waits for.
     from dse.zoo import build_model
-    from simulator.hardware import DTYPE_BYTES
+    from simulator.data_types import DATA_TYPES
 
     model, args, _ = build_model("llama3_8b", f"1x{LENGTH}")  # Not `load_workload`, which might be served from disk.
     workload = dse.capture(model, *args)
@@ -30,7 +30,7 @@ def main() -> None:
 
     model, args, _ = build_model("llama3_8b:decode", f"1x{LENGTH}")
     report = dse.simulate(dse.capture(model, *args), "tpuv3")
-    once = (PARAMETERS - EMBEDDING + CACHE_ELEMENTS) * DTYPE_BYTES[report.hardware.dtype]
+    once = (PARAMETERS - EMBEDDING + CACHE_ELEMENTS) * DATA_TYPES[report.hardware.dtype].element_bytes
     cycles_by_bound: Counter[str] = Counter()
     for layer in report.layers.to_pylist():
         cycles_by_bound[layer["bound"]] += layer["cycles"]

@@ -2,11 +2,13 @@
 
 import os
 
+import numpy as np
+
 from compiler.compilation import compile_workload
 from compiler.warm_up import warm_up
 from compiler.workload import Workload
 from simulator.cost.area import area_by_unit_mm2
-from simulator.cost.energy import UNITS, energy_by_unit_j
+from simulator.cost.energy import energy_by_unit_j
 from simulator.errors import InputError
 from simulator.hardware import Hardware
 from simulator.report import Report
@@ -32,14 +34,15 @@ def simulate(
     compilation = compile_workload(workload, hardware)
     rows, areas_mm2 = compilation.rows, area_by_unit_mm2(hardware)
     energies_j = energy_by_unit_j(hardware, sum(areas_mm2.values()), rows)
-    rows["energy_j"] = energies_j.sum(axis=0)
+    by_unit_and_layer_j = np.array(list(energies_j.values()))
+    rows["energy_j"] = by_unit_and_layer_j.sum(axis=0)
     rows.flags.writeable = False
     return Report(
         hardware=hardware,
         cycles=compilation.cycles,
         macs=workload.macs,
         dram_bytes=int(rows["dram_bytes"].sum()),
-        energy_by_unit_j=dict(zip(UNITS, energies_j.sum(axis=1).tolist(), strict=True)),
+        energy_by_unit_j=dict(zip(energies_j, by_unit_and_layer_j.sum(axis=1).tolist(), strict=True)),
         area_by_unit_mm2=areas_mm2,
         host_ops=workload.host_ops,
         notes=list(workload.notes),

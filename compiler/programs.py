@@ -7,11 +7,11 @@ import numpy as np
 
 from compiler.compilation import Compilation
 from compiler.loop_nest.kernel import AXIS_COUNT, HOST_TRIP, WEIGHT
-from compiler.lowering.tiled import lower
+from compiler.lowering.buffers import ProgramBuffers, new_program_buffers
+from compiler.lowering.lower import lower
 from compiler.lowering.walk import MOST_WALKED_STEPS
-from compiler.mapper.workspace import Workspace, new_workspace
+from compiler.scheduling.prefetch import prefetch_cycles
 from compiler.scheduling.residency import BOTTOM, stripe_bytes
-from compiler.scheduling.schedule import prefetch_cycles
 from simulator.engine import run_program
 from simulator.errors import InputError
 from simulator.machine import machine_of
@@ -31,7 +31,7 @@ class LayerProgram:
     # Addresses by position among the layer's operands: of those that it finds in SRAM, and of those that it loads
     # from DRAM and leaves in SRAM for later layers. A resident buffer lies there whole; a prefetched operand, only
     # the elements of its view.
-    homes: dict[int, int]
+    resident: dict[int, int]
     kept: dict[int, int]
 
 
@@ -54,10 +54,10 @@ def layer_program(compilation: Compilation, layer: int, fast_forward: bool = Fal
         raise InputError(
             f"{name} has {tiles:,} tiles and at most {MOST_TILES_IN_FULL:,} are walked in full; use a smaller input"
         )
-    machine, work = machine_of(hardware), new_workspace(hardware.cores, tiles // hardware.cores)
+    machine, buffers = machine_of(hardware), new_program_buffers(tiles)
     first_address = _first_tile_address(compilation, layer)
-    count = _lower(machine, kernel, compilation.mappings[layer], first_address, fast_forward, work)
-    commands = work.commands[:count]
+    count = _lower(machine, kernel, compilation.mappings[layer], first_address, fast_forward, buffers)
+    commands = buffers.commands[:count]
     if compilation.is_prefetched(layer + 1):
         commands = np.append(commands, _prefetch_command(compilation, machine, layer + 1))
     program = Program(commands)
@@ -66,53 +66,51 @@ def layer_program(compilation: Compilation, layer: int, fast_forward: bool = Fal
     )
 
     plan, graph = compilation.plan, compilation.prepared.graph
-    homes, kept = _prefetch_homes(compilation, layer), dict[int, int]()
+    resident, kept = _prefetch_addresses(compilation, layer), dict[int, int]()
     for position, operand in enumerate(compilation.prepared.layers[layer].operands):
-        if home := plan.homes.get(root := graph.root(operand.view.buffer)):
-            address = _address(compilation, home.end, home.offset_bytes, home.tensor.size_bytes)
-            (homes if plan.holds(root, layer) else kept)[position] = address
-    return LayerProgram(program, work.tiles[:walked], *run_program(machine, program), homes, kept)
+        if allocation := plan.allocations.get(root := graph.root(operand.view.buffer)):
+            address = _address(compilation, allocation.end, allocation.offset_bytes, allocation.tensor.size_bytes)
+            (resident if plan.holds(root, layer) else kept)[position] = address
+    return LayerProgram(program, buffers.tiles[:walked], *run_program(machine, program), resident, kept)
 
 
 @compiled
 def _lower(
-    machine: Record, kernel: Record, mapping: Record, first_address: int, fast_forward: bool, work: Workspace
+    machine: Record, kernel: Record, mapping: Record, first_address: int, fast_forward: bool, buffers: ProgramBuffers
 ) -> int:
-    return lower(machine, kernel, mapping, first_address, fast_forward, work)
+    return lower(machine, kernel, mapping, first_address, fast_forward, buffers)
 
 
 @compiled
-def _prefetch_cycles(machine: Record, facts: Record) -> float:
-    return prefetch_cycles(machine, facts)
+def _prefetch_cycles(machine: Record, stats: Record) -> float:
+    return prefetch_cycles(machine, stats)
 
 
 def _prefetch_command(compilation: Compilation, machine: Record, layer: int) -> np.ndarray:
-    facts, command = compilation.prepared.problem.facts[layer], np.zeros(1, COMMAND)
-    command["opcode"], command["part"], command["repeat"] = PREFETCH, WEIGHT, 1
-    command["tile"] = command["after"] = command["sources"] = NONE
-    command["size_bytes"], command["busy_cycles"] = facts["prefetch_bytes"], _prefetch_cycles(machine, facts)
-    command["target"] = min(_prefetch_homes(compilation, layer).values())
+    stats, command = compilation.summary.schedule_input.layer_stats[layer], np.zeros(1, COMMAND)
+    command["opcode"], command["operand_slot"], command["repeat"] = PREFETCH, WEIGHT, 1
+    command["stage"] = command["tile"] = command["after"] = command["sources"] = NONE
+    command["size_bytes"], command["busy_cycles"] = stats["prefetch_bytes"], _prefetch_cycles(machine, stats)
+    command["target"] = min(_prefetch_addresses(compilation, layer).values())
     return command
 
 
-def _prefetch_homes(compilation: Compilation, layer: int) -> dict[int, int]:
+def _prefetch_addresses(compilation: Compilation, layer: int) -> dict[int, int]:
     if not compilation.is_prefetched(layer):
         return {}
     offset_bytes, size_bytes = _prefetch_block(compilation, layer)
-    address, homes = _address(compilation, layer % 2, offset_bytes, size_bytes), {}
+    address, resident = _address(compilation, layer % 2, offset_bytes, size_bytes), {}
     for position in compilation.prepared.prefetchable[layer]:
         operand = compilation.prepared.layers[layer].operands[position]
-        homes[position] = address
-        address += stripe_bytes(
-            operand.size_bytes // operand.element_bytes, operand.element_bytes, compilation.hardware.cores
-        )
-    return homes
+        resident[position] = address
+        address += stripe_bytes(operand.elements, operand.dtype, compilation.hardware.cores)
+    return resident
 
 
 def _prefetch_block(compilation: Compilation, layer: int) -> tuple[int, int]:
     """Offset from its end of SRAM, and size."""
     offset_bytes = compilation.plan.stack_bytes[layer - 1 : layer + 1, layer % 2].max()
-    return int(offset_bytes), int(compilation.prepared.problem.facts[layer]["prefetch_stripe_bytes"])
+    return int(offset_bytes), int(compilation.summary.schedule_input.layer_stats[layer]["prefetch_stripe_bytes"])
 
 
 def _first_tile_address(compilation: Compilation, layer: int) -> int:

@@ -1,201 +1,169 @@
 """Lower bounds on a workload's cycles and traffic, from the work of each unit alone and with no search for mappings.
 
-The numbers and switches of the hardware may be arrays of one length, to bound many designs at once. A figure of a
-layer is a column, so that such a result has a row for each layer and a column for each design.
+    a layer    ≥ launch + the largest of its units' bounds, which are the `least_` functions beside each unit's cost
+    a model    ≥ start + the sum of its layers + the time that the bus needs for weights beyond its idle time
+
+A layer's weights may cross the bus during the layer itself or, if they can be prefetched, during the one before.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from compiler.loop_nest import kernel as k
-from compiler.scheduling.preparation import summary_of, switches_of
-from compiler.scheduling.schedule import Problem
+from compiler.loop_nest.kernel import ATTENTION, HEIGHT, HOST_TRIP, MATRIX, REDUCTION, UNBROKEN, WIDTH, taps_of
+from compiler.loop_nest.step_costs import least_compute_cycles, vector_elements
+from compiler.passes import Target
+from compiler.preparation import summary_of
+from compiler.scheduling.plan_search import PREFETCHED, STREAMED
+from compiler.scheduling.schedule_input import ScheduleInput
 from compiler.workload import Workload
-from simulator.hardware import DTYPE_BYTES, Hardware
 from simulator.program import NONE
-from simulator.units.dataflow import DATAFLOWS, K
+from simulator.support.jit import compiled, inlined
+from simulator.support.records import Record, record_type
+from simulator.units.dram import least_dram_cycles, with_latency
+from simulator.units.host_link import host_cycles
+from simulator.units.systolic_array import sram_bytes_per_mac
+from simulator.units.table import ARRAY_UNIT, DRAM_UNIT, UNIT_COUNT, VECTOR_UNIT
+from simulator.units.vector_unit import lane_operations
 
 ROUNDING_CYCLES = 0.01  # A layer's cycles may be rounded down by less than this.
 
-
-class Bounds(NamedTuple):
-    """An entry for each design."""
-
-    cycles: np.ndarray
-    # Of each unit on its own.
-    array_cycles: np.ndarray
-    vector_cycles: np.ndarray
-    dram_cycles: np.ndarray
-    dram_bytes: np.ndarray
-
-
-class Roofline:
-    """For all designs that have the dtype and the compiler switches with which the workload was prepared."""
-
-    def __init__(self, problem: Problem, cores: int) -> None:
-        facts = problem.facts
-        streamed, prefetched = problem.kernel_of[:, :, 0], problem.kernel_of[:, :, 1]
-        least_bytes = _least_bytes(problem.kernels)
-        own = least_bytes[np.where(prefetched == NONE, streamed, prefetched)]
-        movable = np.minimum(least_bytes[streamed] - own, facts["prefetch_bytes"])
-        # A design takes any plan that fits, so each rung of the ladder gets the least of itself and all below it.
-        heights = problem.stack_bytes.sum(axis=2).max(axis=1, initial=0)
-        rungs = np.argsort(heights, kind="stable")
-        own, movable = np.minimum.accumulate(own[rungs]).T, movable.min(axis=0)
-        self._rung_bytes = heights[rungs] * cores
-
-        # Layers that are equal, and follow equal layers, are bounded once.
-        alike = np.column_stack([streamed[0], movable, own])
-        _, layers, kinds = np.unique(alike, axis=0, return_index=True, return_inverse=True)
-        pairs, repeats = np.unique([kinds, np.roll(kinds, 1)], axis=1, return_counts=True)
-        self._later, self._earlier = pairs
-        self._pair_repeats = repeats[:, None]
-        self._repeats = np.bincount(kinds, minlength=len(layers))[:, None]
-        self._own_bytes, self._movable_bytes = own[layers], movable[layers, None]
-        self._work = _Work.of(problem.kernels[streamed[0, layers]])
-
-        self._macs, self._operand_bytes = (float(facts[name].sum()) for name in ("macs", "operand_bytes"))
-        self.simple_ops = float((self._repeats * self._work.simple_ops).sum())
-        self.special_ops = float((self._repeats * self._work.special_ops).sum())
-
-    def bounds(self, hardware: Hardware) -> Bounds:
-        """Layers run in turn, each no faster than its busiest unit. Weights may use the bus a layer early."""
-        cycles_per_ns = hardware.clock_mhz / 1000
-        room_bytes = np.atleast_1d(hardware.sram_kib * 1024 * hardware.resident_share * hardware.cores)
-        own_bytes = self._own_bytes[:, np.searchsorted(self._rung_bytes, room_bytes, side="right") - 1]
-        cycles_per_byte = cycles_per_ns / (hardware.dram_gb_s * hardware.dram_efficiency)
-        bus, movable = own_bytes * cycles_per_byte, self._movable_bytes * cycles_per_byte
-        array, vector = _busy_cycles(self._work, hardware)
-        cycles = np.maximum(np.maximum(array, vector), bus + (own_bytes > 0) * hardware.dram_latency_ns * cycles_per_ns)
-        if (host := self._work.on_host).any():
-            trip = np.maximum(bus, own_bytes * cycles_per_ns / hardware.host_gb_s)
-            cycles = np.where(host, trip + hardware.host_latency_ns * cycles_per_ns, cycles)
-        cycles = cycles + (hardware.launch_ns * cycles_per_ns - ROUNDING_CYCLES)
-
-        idle_bus = cycles - bus
-        early = idle_bus[self._earlier] * (self._movable_bytes[self._later] <= room_bytes)
-        waits = np.maximum(movable[self._later] - np.maximum(idle_bus[self._later], early), 0)
-        in_turn = self._total(cycles) + (waits * self._pair_repeats).sum(axis=0)
-        dram_bytes = self._total(own_bytes) + self._total(self._movable_bytes)
-        dram = dram_bytes * cycles_per_byte
-        least = np.maximum(in_turn, dram - ROUNDING_CYCLES * self._repeats.sum())
-        if len(self._repeats):
-            least = least + np.floor(hardware.start_ns * cycles_per_ns)
-        return Bounds(least, self._total(array), self._total(vector), dram, dram_bytes)
-
-    def least_sram_bytes(self, hardware: Hardware) -> float:
-        """Every operand once, and what the arrays read and write: a value is shared by the cells that it passes."""
-        dataflow = DATAFLOWS[hardware.dataflow]
-        down_bytes, across_bytes = (
-            2 * k.SUM_BYTES if dimension == K else DTYPE_BYTES[hardware.dtype]
-            for dimension in (dataflow.along_rows, dataflow.along_cols)
-        )
-        return self._operand_bytes + self._macs * (
-            across_bytes / hardware.array_cols + down_bytes / hardware.array_rows
-        )
-
-    def _total(self, by_layer: np.ndarray) -> np.ndarray:
-        return (by_layer * self._repeats).sum(axis=0)
+# Of a whole model on one design. The counts for energy have the names that they have in a report's rows.
+MODEL_BOUNDS = record_type(
+    [
+        ("cycles", "f8"),
+        ("busy_cycles", "f8", (UNIT_COUNT,)),
+        ("dram_bytes", "f8"),
+        # These three are no bounds: they take every product to run on the arrays, where the vector unit may do it.
+        ("array_macs", "f8"),
+        ("vector_ops", "f8"),
+        ("sram_traffic_bytes", "f8"),
+    ]
+)
 
 
-def roofline_of(workload: Workload, hardware: Hardware) -> Roofline:
-    known, key = workload.compiler_cache, (Roofline, switches_of(hardware))
+class Roofline(NamedTuple):
+    """Tables for all designs of one `Target`. Equal layers form a class, which is bounded once."""
+
+    # For each class.
+    kernels: np.ndarray
+    layer_stats: np.ndarray
+    layer_counts: np.ndarray
+    own_bytes: np.ndarray  # [rung, class]: the least that must move during the layer itself.
+    movable_bytes: np.ndarray  # The weights that may move a layer early.
+    # For each rung of the ladder of residency plans, rising: the SRAM of all cores that it needs.
+    rung_bytes: np.ndarray
+    # For each two classes that follow one another: the later, the earlier, and how often.
+    neighbours: np.ndarray
+
+    def bounds(self, machines: np.ndarray) -> np.ndarray:
+        """A MODEL_BOUNDS record for each machine."""
+        bounds = np.zeros(len(machines), MODEL_BOUNDS)
+        _bound_designs(self, machines, np.empty(len(self.kernels)), bounds)
+        return bounds
+
+
+def roofline_of(workload: Workload, target: Target) -> Roofline:
+    known, key = workload.compiler_cache, (Roofline, target)
     if key not in known:
-        known[key] = Roofline(summary_of(workload, hardware).problem, hardware.cores)
+        known[key] = _tabulate(summary_of(workload, target).schedule_input, target.cores)
     return known[key]
 
 
-def least_cycles(workload: Workload, hardware: Hardware) -> float:
-    """Of one design, compiled with exactly its switches."""
-    return float(roofline_of(workload, hardware).bounds(hardware).cycles[0])
+def least_cycles(workload: Workload, target: Target, machine: Record) -> float:
+    """Of one design, compiled with exactly the target's switches."""
+    return float(roofline_of(workload, target).bounds(np.array([machine]))["cycles"][0])
 
 
-class _Work(NamedTuple):
-    """What each layer asks of the arrays and the vector unit."""
-
-    groups: np.ndarray  # 0 where there is no product.
-    positions: np.ndarray
-    depth: np.ndarray
-    channels: np.ndarray
-    taps: np.ndarray
-    key_size: np.ndarray  # Attention's first product sums over it; 0 for other layers.
-    packs: np.ndarray
-    simple_ops: np.ndarray
-    special_ops: np.ndarray
-    product_ops: np.ndarray  # What the product takes on the vector unit; infinite where it cannot run there.
-    on_host: np.ndarray
-
-    @staticmethod
-    def of(kernels: np.ndarray) -> "_Work":
-        groups, positions, channels, depth, taps = _sizes(kernels)
-        matrix, attention = kernels["kind"] == k.MATRIX, kernels["kind"] == k.ATTENTION
-        on_array = kernels["may_use_array"]
-        elements = groups * positions * np.where(attention, depth, channels) * (kernels["kind"] != k.HOST_TRIP)
-        product_ops = matrix * elements * depth * taps
-        work = _Work(
-            groups * on_array,
-            positions,
-            depth,
-            channels,
-            taps,
-            kernels["row_elements"] * attention,
-            kernels["packs"],
-            elements * kernels["simple_ops"] + product_ops * ~on_array,
-            elements * kernels["special_ops"],
-            np.where(on_array & kernels["may_use_vector"], product_ops, np.inf),
-            kernels["kind"] == k.HOST_TRIP,
-        )
-        return _Work(*(figure[:, None] for figure in work))
+@compiled
+def _bound_designs(roofline: Roofline, machines: np.ndarray, idle_bus_cycles: np.ndarray, bounds: np.ndarray) -> None:
+    for design in range(len(machines)):
+        machine, bound = machines[design], bounds[design]
+        room_bytes, rung, layers = machine.resident_limit_bytes * machine.cores, 0, 0
+        while rung + 1 < len(roofline.rung_bytes) and roofline.rung_bytes[rung + 1] <= room_bytes:
+            rung += 1
+        for index in range(len(roofline.kernels)):
+            idle_bus_cycles[index] = _add_layers(machine, roofline, index, roofline.own_bytes[rung, index], bound)
+            layers += roofline.layer_counts[index]
+        bound.cycles += _waits_for_weights(machine, roofline, room_bytes, idle_bus_cycles)
+        bound.cycles = max(bound.cycles, bound.busy_cycles[DRAM_UNIT] - ROUNDING_CYCLES * layers)
+        bound.cycles += machine.start_cycles if layers > 0 else 0
 
 
-def _busy_cycles(work: _Work, hardware: Hardware) -> tuple[np.ndarray, np.ndarray]:
-    """Of the arrays and of the vector unit. A layer that may run on either takes the faster way."""
-    packs = work.packs | DATAFLOWS[hardware.dataflow].holds_sums
-    products, depth = work.groups * np.where(packs, 1, work.taps), work.depth * np.where(packs, work.taps, 1)
-    array = _array_cycles(hardware, products, work.positions, depth, work.channels, work.packs & (products > 1))
-    if work.key_size.any():
-        heads = work.groups * (work.key_size > 0)
-        array = array + _array_cycles(hardware, heads, work.positions, work.key_size, depth, np.False_)
-    lanes = hardware.vector_lanes * hardware.cores * hardware.vector_efficiency
-    vector = (work.simple_ops + work.special_ops * hardware.special_op_cycles) / lanes
-    if np.isfinite(work.product_ops).any():
-        alone = np.maximum(vector + work.product_ops / lanes, work.product_ops / hardware.peak_macs_per_cycle)
-        array, vector = np.where(alone < array, 0, array), np.where(alone < array, alone, vector)
-    return array, vector
+@inlined
+def _add_layers(machine: Record, roofline: Roofline, index: int, own_bytes: float, bound: Record) -> float:
+    """Adds the layers of one class to the totals. Gives the time for which one of them leaves the bus idle."""
+    kernel, stats, count = roofline.kernels[index], roofline.layer_stats[index], roofline.layer_counts[index]
+    bus_cycles = least_dram_cycles(machine, own_bytes)
+    if kernel.kind == HOST_TRIP:
+        array_cycles = vector_cycles = 0.0
+        cycles = host_cycles(machine, own_bytes) + machine.host_latency_cycles
+    else:
+        array_cycles, vector_cycles = least_compute_cycles(machine, kernel)
+        cycles = max(array_cycles, vector_cycles, with_latency(machine, bus_cycles))
+    cycles += machine.launch_cycles - ROUNDING_CYCLES
+    dram_bytes = own_bytes + roofline.movable_bytes[index]
+    bound.cycles += count * cycles
+    bound.busy_cycles[ARRAY_UNIT] += count * array_cycles
+    bound.busy_cycles[VECTOR_UNIT] += count * vector_cycles
+    bound.busy_cycles[DRAM_UNIT] += count * least_dram_cycles(machine, dram_bytes)
+    bound.dram_bytes += count * dram_bytes
+
+    pooled = kernel.size[REDUCTION] * taps_of(kernel) if kernel.kind == MATRIX and not kernel.may_use_array else 0
+    per_mac = sram_bytes_per_mac(machine, UNBROKEN, UNBROKEN, UNBROKEN, kernel.input_bits / 8, kernel.weight_bits / 8)
+    operations = lane_operations(machine, vector_elements(kernel), kernel.simple_ops + pooled, kernel.special_ops)
+    bound.array_macs += count * stats.macs
+    bound.vector_ops += count * operations
+    bound.sram_traffic_bytes += count * (dram_bytes + stats.operand_bytes + stats.macs * per_mac)
+    return cycles - bus_cycles
 
 
-def _array_cycles(hardware: Hardware, products: Any, m: Any, depth: Any, n: Any, side_by_side: Any) -> np.ndarray:
-    """Of whole products, shared evenly among all arrays. Tiles only add to the folds, and shorten their streams."""
-    rows, cols = hardware.array_rows, hardware.array_cols
-    dataflow, sizes = DATAFLOWS[hardware.dataflow], (m, depth, n)
-    along_rows, along_cols, stream = sizes[dataflow.along_rows], sizes[dataflow.along_cols], sizes[dataflow.streamed]
-    down, across = along_rows / rows, along_cols / cols
-    folds = np.ceil(down) * np.ceil(across)
-    if side_by_side.any():
-        folds = np.where(side_by_side, np.maximum(down * np.ceil(across), np.ceil(down) * across), folds)
-    load = np.where(hardware.overlap_weight_load | dataflow.holds_sums, 0, rows / hardware.weight_rows_per_cycle)
-    drain = np.where(hardware.overlap_drain, 0, rows + cols - 2)
-    arrays = hardware.arrays_per_core * hardware.cores * hardware.array_efficiency
-    shifting = along_rows * np.ceil(across) / hardware.weight_rows_per_cycle
-    return products * np.maximum(folds * (stream + (load + drain)), shifting) / arrays
+@inlined
+def _waits_for_weights(machine: Record, roofline: Roofline, room_bytes: int, idle_bus_cycles: np.ndarray) -> float:
+    """Weights move whole, in the idle time of their own layer or, if there is room for them, of the one before."""
+    cycles = 0.0
+    for index in range(len(roofline.neighbours)):
+        later, earlier = roofline.neighbours[index, 0], roofline.neighbours[index, 1]
+        size_bytes, idle = roofline.movable_bytes[later], idle_bus_cycles[later]
+        idle = max(idle, idle_bus_cycles[earlier] if size_bytes <= room_bytes else 0.0)
+        cycles += roofline.neighbours[index, 2] * max(least_dram_cycles(machine, size_bytes) - idle, 0.0)
+    return cycles
 
 
-def _sizes(kernels: np.ndarray) -> tuple[np.ndarray, ...]:
-    groups, batch, height, width, channels, depth = kernels["size"].astype(float).T
-    return groups, batch * height * width, channels, depth, kernels["window"].prod(axis=1)
+def _tabulate(model: ScheduleInput, cores: int) -> Roofline:
+    streamed, prefetched = model.kernel_of[:, :, STREAMED], model.kernel_of[:, :, PREFETCHED]
+    least_bytes = _least_bytes(model.kernels)
+    own = least_bytes[np.where(prefetched == NONE, streamed, prefetched)]
+    movable = np.minimum(least_bytes[streamed] - own, model.layer_stats["prefetch_bytes"]).min(axis=0)
+    # A design takes any plan that fits, so each rung of the ladder gets the least of itself and all below it.
+    heights = model.stack_bytes.sum(axis=2).max(axis=1, initial=0)
+    rungs = np.argsort(heights, kind="stable")
+    own = np.minimum.accumulate(own[rungs])
+
+    traits = np.column_stack([streamed[0], movable, own.T])
+    _, examples, classes, counts = np.unique(traits, axis=0, return_index=True, return_inverse=True, return_counts=True)
+    pairs, repeats = np.unique([classes, np.roll(classes, 1)], axis=1, return_counts=True)
+    return Roofline(
+        kernels=model.kernels[streamed[0, examples]],
+        layer_stats=model.layer_stats[examples],
+        layer_counts=counts,
+        own_bytes=np.ascontiguousarray(own[:, examples]),
+        movable_bytes=movable[examples],
+        rung_bytes=heights[rungs] * cores,
+        neighbours=np.ascontiguousarray(np.column_stack([*pairs, repeats])),
+    )
 
 
 def _least_bytes(kernels: np.ndarray) -> np.ndarray:
     """What each kernel moves if every operand that is not resident crosses the bus once."""
-    groups, positions, channels, depth, taps = _sizes(kernels)
-    window, stride = kernels["window"], kernels["stride"]
-    sides = kernels["size"][:, k.HEIGHT : k.WIDTH + 1] * np.minimum(window, stride) + np.maximum(window - stride, 0)
+    groups, batch, height, width, channels, reduction = kernels["size"].astype(float).T
+    window, stride, positions = kernels["window"], kernels["stride"], batch * height * width
+    sides = kernels["size"][:, HEIGHT : WIDTH + 1] * np.minimum(window, stride) + np.maximum(window - stride, 0)
     image = np.clip(sides - 2 * kernels["padding"], 0, kernels["input_size"]).prod(axis=1, dtype=float)
     outputs = positions * channels
-    # The elements of one group, for each operand part in turn.
-    matrix = [kernels["size"][:, k.BATCH] * image * depth, channels * depth * taps, channels, outputs, outputs]
-    attention = [positions, depth, depth, positions * depth, positions]
+    # The elements of one group, for each operand slot in turn.
+    matrix = [batch * image * reduction, channels * reduction * window.prod(axis=1), channels, outputs, outputs]
+    attention = [positions, reduction, reduction, positions * reduction, positions]
     stream = [positions, *np.zeros((3, len(kernels))), positions]
-    elements = np.select([kernels["kind"] == k.MATRIX, kernels["kind"] == k.ATTENTION], [matrix, attention], stream)
+    elements = np.select([kernels["kind"] == MATRIX, kernels["kind"] == ATTENTION], [matrix, attention], stream)
     return groups * (elements * kernels["dram_bytes_each"].T).sum(axis=0)

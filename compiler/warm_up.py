@@ -5,8 +5,10 @@ import sys
 from functools import cache
 
 from compiler.compilation import compile_workload
+from compiler.roofline import least_cycles
 from compiler.workload import Buffer, Kind, Op, Role, Work, Workload, dense_view
 from simulator.hardware import Hardware
+from simulator.machine import machine_of
 from simulator.support.jit import code_cache_folder
 from simulator.support.records import PLAIN_PYTHON
 
@@ -34,4 +36,6 @@ def warm_up() -> None:
 
 def _run_a_tiny_model() -> None:
     relu = Op("relu", Kind.ELEMENTWISE, (dense_view(0, (1,)),), (dense_view(1, (1,)),), work=Work(1))
-    compile_workload(Workload((Buffer(1, Role.INPUT), Buffer(1, Role.ACTIVATION, is_output=True)), (relu,)), Hardware())
+    workload = Workload((Buffer(1, Role.INPUT), Buffer(1, Role.ACTIVATION, is_output=True)), (relu,))
+    compilation = compile_workload(workload, Hardware())
+    least_cycles(workload, compilation.target, machine_of(compilation.hardware))

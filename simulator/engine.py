@@ -1,28 +1,25 @@
-"""The event-driven engine: a command starts when its unit is free and what it depends on has finished.
+"""The engine times a program: a command starts when its unit is free and what it depends on has finished.
 
-Each core has its arrays and its vector unit; the DRAM bus serves the transfers of all cores. Every unit takes its
-commands in program order, and a command depends only on earlier ones, so one pass in that order meets each event
-after its causes and no event queue is needed. It also follows that a faster unit never delays any command.
+Every unit takes its commands in program order, and a command depends only on earlier ones. So one pass over the
+commands meets each after its causes, and needs no event queue. It also follows that a faster unit never delays any
+command. `units/table.py` says which units there are, and which commands hold each.
 """
 
 import numpy as np
 
-from simulator.program import MATMUL, NONE, PREFETCH, VECTOR, Program
+from simulator.program import NONE, PREFETCH, Program
 from simulator.support.jit import compiled, inlined, internal
 from simulator.support.records import Record, record_type
 from simulator.units.dram import cycles_with_background
+from simulator.units.table import DRAM_UNIT, IS_PER_CORE, UNIT_COUNT, UNIT_OF_OPCODE
 
-DRAM_UNIT = 0
-
-UNIT = record_type([("free_at", "f8"), ("first_start", "f8"), ("busy_cycles", "f8")])
+UNIT_STATE = record_type([("free_at", "f8"), ("first_start", "f8"), ("busy_cycles", "f8")])
 SPAN = record_type([("start", "f8"), ("finish", "f8")])
 OUTCOME = record_type(
     [
         ("cycles", "f8"),
         ("dram_bytes", "i8"),
-        ("dram_cycles", "f8"),
-        ("array_cycles", "f8"),  # Of the busiest core, as is the next.
-        ("vector_cycles", "f8"),
+        ("busy_cycles", "f8", (UNIT_COUNT,)),  # For each kind of unit; where each core has one, of the busiest.
     ]
 )
 
@@ -30,12 +27,13 @@ OUTCOME = record_type(
 def run_program(machine: Record, program: Program) -> tuple[Record, np.ndarray]:
     """The outcome of one kernel, and each command's start and finish."""
     outcome, spans = np.zeros(1, OUTCOME)[0], np.empty(len(program.commands), SPAN)
-    _run_from_python(machine, program.commands, spans, np.empty(unit_count(machine["cores"]), UNIT), outcome)
+    _run_from_python(machine, program.commands, spans, new_unit_states(machine["cores"]), outcome)
     return outcome, spans
 
 
-def unit_count(cores: int) -> int:
-    return 1 + 2 * cores
+def new_unit_states(cores: int) -> np.ndarray:
+    """[core, kind of unit]. A unit that the cores share is filed under core 0."""
+    return np.zeros((cores, UNIT_COUNT), UNIT_STATE)
 
 
 @compiled
@@ -47,10 +45,11 @@ def _run_from_python(machine: Record, commands: np.ndarray, spans: np.ndarray, u
 def run_commands(
     machine: Record, commands: np.ndarray, count: int, spans: np.ndarray, units: np.ndarray, outcome: Record
 ) -> None:
-    for index in range(1 + 2 * machine.cores):
-        units[index].free_at = machine.launch_cycles
-        units[index].busy_cycles = 0.0
-    last_finish = paced_at = machine.launch_cycles
+    for core in range(machine.cores):
+        for kind in range(UNIT_COUNT):
+            units[core, kind].free_at = machine.launch_cycles
+            units[core, kind].busy_cycles = 0.0
+    last_finish = step_began = machine.launch_cycles
     skipped_cycles = background_cycles = 0.0
     outcome.dram_bytes = 0
 
@@ -60,7 +59,8 @@ def run_commands(
         if command.opcode == PREFETCH:
             background_cycles += command.busy_cycles
             continue
-        unit = units[_unit_of(command)]
+        kind = UNIT_OF_OPCODE[command.opcode]
+        unit = units[command.core if IS_PER_CORE[kind] else 0, kind]
         start = unit.free_at
         for earlier in (command.after[0], command.after[1]):
             if earlier != NONE:
@@ -72,15 +72,15 @@ def run_commands(
         span.start = start
         span.finish = unit.free_at + command.latency_cycles
         last_finish = max(last_finish, span.finish)
-        if command.paces:  # The steps that this one stands for each take as long as it did.
-            skipped_cycles += (command.repeat - 1) * (span.finish - paced_at)
-            paced_at = span.finish
+        if command.ends_step:  # The steps that this one stands for each take as long as it did.
+            skipped_cycles += (command.repeat - 1) * (span.finish - step_began)
+            step_began = span.finish
 
     outcome.cycles = last_finish + skipped_cycles
     _add_up_units(machine, units, last_finish, outcome)
     if background_cycles > 0:
-        outcome.dram_cycles += background_cycles
-        outcome.cycles = cycles_with_background(machine, outcome.cycles, outcome.dram_cycles)
+        outcome.busy_cycles[DRAM_UNIT] += background_cycles
+        outcome.cycles = cycles_with_background(machine, outcome.cycles, outcome.busy_cycles[DRAM_UNIT])
         for index in range(count):
             if commands[index].opcode == PREFETCH:
                 spans[index].start = 0.0
@@ -88,21 +88,12 @@ def run_commands(
 
 
 @inlined
-def _unit_of(command: Record) -> int:
-    if command.opcode == MATMUL:
-        return 1 + 2 * command.core
-    return 2 + 2 * command.core if command.opcode == VECTOR else DRAM_UNIT
-
-
-@inlined
 def _add_up_units(machine: Record, units: np.ndarray, last_finish: float, outcome: Record) -> None:
-    outcome.dram_cycles = units[DRAM_UNIT].busy_cycles
-    outcome.array_cycles = outcome.vector_cycles = 0.0
-    for core in range(machine.cores):
-        outcome.array_cycles = max(outcome.array_cycles, units[1 + 2 * core].busy_cycles)
-        outcome.vector_cycles = max(outcome.vector_cycles, units[2 + 2 * core].busy_cycles)
-    # A unit that falls behind slowly does not yet show in the pace of a fast-forwarded loop, but its work does.
-    for index in range(1 + 2 * machine.cores):
-        unit = units[index]
-        if unit.busy_cycles > 0:
-            outcome.cycles = max(outcome.cycles, unit.first_start + unit.busy_cycles + last_finish - unit.free_at)
+    for kind in range(UNIT_COUNT):
+        outcome.busy_cycles[kind] = 0.0
+        for core in range(machine.cores):
+            unit = units[core, kind]
+            if unit.busy_cycles > 0:
+                outcome.busy_cycles[kind] = max(outcome.busy_cycles[kind], unit.busy_cycles)
+                # A unit that falls behind slowly does not yet show in a fast-forwarded loop's steps, but its work does.
+                outcome.cycles = max(outcome.cycles, unit.first_start + unit.busy_cycles + last_finish - unit.free_at)

@@ -16,8 +16,10 @@ NONE = -1  # No command, or no address.
 COMMAND = record_type(
     [
         ("opcode", "i1"),
-        ("part", "i1"),  # Which operand it moves, or which stage it computes: the compiler's numbers.
-        ("paces", "?"),  # One command in each step of the loop nest marks that step's end.
+        # These two are the compiler's numbers, which the engine does not read.
+        ("operand_slot", "i1"),  # Of a transfer: which of the kernel's operands it moves.
+        ("stage", "i1"),  # Of a computation: which stage of the kernel it is.
+        ("ends_step", "?"),  # One command in each step of the loop nest marks that step's end.
         ("core", "i4"),
         ("tile", "i4"),  # A row of the kernel's tile table.
         ("after", "i4", 2),  # Earlier commands that must have finished. Each unit also keeps program order.
@@ -43,11 +45,11 @@ class Program:
 
 
 @inlined
-def write_command(command: Record, opcode: int, part: int, busy_cycles: float, latency_cycles: float) -> None:
+def write_command(command: Record, opcode: int, busy_cycles: float, latency_cycles: float) -> None:
     """Starts a command that has no dependencies and no addresses yet."""
     command.opcode = opcode
-    command.part = part
-    command.paces = False
+    command.operand_slot = command.stage = NONE
+    command.ends_step = False
     command.core = 0
     command.tile = NONE
     command.repeat = 1

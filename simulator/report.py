@@ -9,27 +9,29 @@ import numpy as np
 
 from simulator.hardware import Hardware
 from simulator.support.records import record_type
+from simulator.units.table import UNIT_NAMES
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 TOTALS = ("cycles", "latency_s", "macs", "dram_bytes", "utilization", "energy_j", "power_w", "area_mm2")
 
-# What a layer's time is put down to: its busiest unit, or "latency" where it mostly waits for starts and round trips.
-BOUNDS = ("array", "vector", "dram", "latency", "host")
+# What limits a layer: its busiest unit, "latency" where it mostly waits for starts and round trips, or the host.
+BOUNDS = (*UNIT_NAMES, "latency", "host")
+# Each unit's busy time, on the busiest core. Units overlap, so these do not add up to a layer's cycles.
+BUSY_COLUMNS = tuple(f"{name}_cycles" for name in UNIT_NAMES)
 
-# A row a layer. The unit columns are busy time (of the busiest core); they overlap, so they do not add up to `cycles`.
+# One row for each layer.
 LAYER = record_type(
     [
         ("cycles", "i8"),
         ("macs", "i8"),
         ("dram_bytes", "i8"),
-        ("array_cycles", "f8"),
-        ("vector_cycles", "f8"),
-        ("dram_cycles", "f8"),
+        *((column, "f8") for column in BUSY_COLUMNS),
         ("bound", "i8"),  # An index into BOUNDS.
         ("sram_bytes", "i8"),  # Of one core: tiles and resident tensors.
         ("carried_bytes", "i8"),  # Of all cores: what stays in SRAM for later layers when this one ends.
+        # What energy is charged for, beside `cycles` and `dram_bytes`.
         ("array_macs", "f8"),
         ("vector_ops", "f8"),
         ("sram_traffic_bytes", "f8"),
@@ -83,7 +85,7 @@ class Report:
         """`layers` as plain lists."""
         rows, text = self.layer_rows, self.describe_layers()
         peak_macs = np.maximum(rows["cycles"], 1) * float(self.hardware.peak_macs_per_cycle)
-        plain = ("macs", "dram_bytes", "energy_j", "array_cycles", "vector_cycles", "dram_cycles", "sram_bytes")
+        plain = ("macs", "dram_bytes", "energy_j", *BUSY_COLUMNS, "sram_bytes")
         return {
             "name": text["name"],
             "ops": text["ops"],

@@ -4,10 +4,11 @@ import math
 import random
 from typing import NamedTuple
 
+from compiler.preparation import compile_variants, target_of
 from compiler.roofline import least_cycles
-from compiler.scheduling.preparation import compile_variants
 from compiler.workload import Buffer, Kind, Op, Role, Work, Workload, dense_view
 from simulator.hardware import KEYS, Hardware
+from simulator.machine import machine_of
 from simulator.units.dataflow import DATAFLOWS
 
 SWITCHES = [name for name, key in KEYS.items() if key.type is bool]
@@ -125,4 +126,5 @@ def _softmax(builder, rng, size):
 
 
 def latency_floor_s(workload, hardware):
-    return min(least_cycles(workload, way) for way in compile_variants(workload, hardware)) / (hardware.clock_mhz * 1e6)
+    variants = compile_variants(workload, target_of(hardware))
+    return min(least_cycles(workload, target, machine_of(hardware)) for target in variants) / (hardware.clock_mhz * 1e6)

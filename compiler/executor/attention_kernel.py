@@ -9,32 +9,32 @@ from compiler.executor.arrays import offsets_of
 from compiler.executor.chain import Chain
 from compiler.executor.feeds import Feed, Located, Operands, Tile
 from compiler.executor.operations import mask_scores
-from compiler.executor.slots import Block, Command, Slots
+from compiler.executor.tile_buffers import Block, Command, TileBuffers
 from compiler.executor.transfers import Action
 from compiler.frontends.recording import Recording
 from compiler.fusion.layers import Layer
 from compiler.loop_nest.kernel import (
+    ACCUMULATOR,
     CHANNEL,
-    DEPTH,
+    ELEMENTWISE_INPUT,
     GROUP,
     INPUT,
     OUTPUT,
     PER_CHANNEL,
     PROBABILITIES,
+    REDUCTION,
     SCORES,
-    SIDE,
     STATISTICS,
-    SUM_BYTES,
-    SUMS,
     WEIGHT,
     WIDTH,
 )
 from compiler.lowering.emit import NORMALIZE, SCORE, SOFTMAX, WEIGH
 from compiler.workload import Kind
+from simulator.data_types import ACCUMULATOR_BYTES
 from simulator.program import NONE
 
-_SCORE_AXES, _SUM_AXES = (GROUP, WIDTH, DEPTH), (GROUP, WIDTH, CHANNEL)
-_BY_QUERY, _BY_KEY = (GROUP, WIDTH, None), (GROUP, DEPTH, None)
+_SCORE_AXES, _SUM_AXES = (GROUP, WIDTH, REDUCTION), (GROUP, WIDTH, CHANNEL)
+_BY_QUERY, _BY_KEY = (GROUP, WIDTH, None), (GROUP, REDUCTION, None)
 
 
 class AttentionKernel:
@@ -42,7 +42,7 @@ class AttentionKernel:
 
     def __init__(self, layer: Layer, operands: Operands, recording: Recording) -> None:
         self._first, self._last = first, last = layer.group[0].op, layer.group[-1].op
-        self._workload, self._value_bytes = recording.workload, layer.fields["value_bytes"]
+        self._workload, self._probability_bytes = recording.workload, layer.fields["input_bits"] // 8
         groups, _, _, queries, _, keys = layer.fields["size"]
         scores_shape = groups, queries, keys
         if first.kind is Kind.ATTENTION:
@@ -59,31 +59,35 @@ class AttentionKernel:
         self._key = Feed(operands.first(key, WEIGHT), _once_a_group(key_offsets, groups), _BY_KEY)
         self._value = Feed(operands.last(value, WEIGHT), _once_a_group(offsets_of(value), groups), _BY_KEY)
         self._masks = [
-            _mask_feed(operands.first(view, PER_CHANNEL, SIDE), offsets_of(view).reshape(scores_shape))
+            _mask_feed(operands.first(view, PER_CHANNEL, ELEMENTWISE_INPUT), offsets_of(view).reshape(scores_shape))
             for view in masks
         ]
         sides = self._chain.sides if self._chain else []
-        self._sides = [_mask_feed(operands.last(view, PER_CHANNEL, SIDE), offsets) for view, offsets in sides]
+        self._sides = [
+            _mask_feed(operands.last(view, PER_CHANNEL, ELEMENTWISE_INPUT), offsets) for view, offsets in sides
+        ]
         output = last.outputs[0]
         self._output = Feed(operands.first(output, OUTPUT), offsets_of(output).reshape(groups, queries, -1), _BY_QUERY)
         self.feeds = [self._query, self._key, self._value, *self._masks, *self._sides, self._output]
 
-    def compute(self, command: Command, slots: Slots) -> Action:
+    def compute(self, command: Command, buffers: TileBuffers) -> Action:
         stages = {SCORE: self._score, SOFTMAX: self._softmax, WEIGH: self._weigh, NORMALIZE: self._normalize}
-        return stages[command.part](command, slots)
+        return stages[command.stage](command, buffers)
 
-    def _score(self, command: Command, slots: Slots) -> Action:
-        values = slots.read_operands(command, {INPUT: command.sources[0], WEIGHT: command.sources[1]})
+    def _score(self, command: Command, buffers: TileBuffers) -> Action:
+        values = buffers.read_operands(command, {INPUT: command.sources[0], WEIGHT: command.sources[1]})
         yield
         scores = values[self._query] @ values[self._key].swapaxes(1, 2)
-        slots.write(command, SCORES, command.target, Block(scores, SUM_BYTES))
+        buffers.write(command, SCORES, command.target, Block(scores, ACCUMULATOR_BYTES))
 
-    def _softmax(self, command: Command, slots: Slots) -> Action:
+    def _softmax(self, command: Command, buffers: TileBuffers) -> Action:
         tile, (scores_at, statistics_at, shared_masks_at, masks_at) = command.tile, command.sources
-        (scores,) = slots.read(command, SCORES, scores_at, (tile.shape(_SCORE_AXES), SUM_BYTES))
-        scores = self._mask(tile, scores, slots.read_operands(command, {PER_CHANNEL: shared_masks_at, SIDE: masks_at}))
-        if tile.start[DEPTH] > 0:
-            old_peak, total = slots.read(command, STATISTICS, statistics_at, *[_one_a_query(tile)] * 2)
+        (scores,) = buffers.read(command, SCORES, scores_at, (tile.shape(_SCORE_AXES), ACCUMULATOR_BYTES))
+        scores = self._mask(
+            tile, scores, buffers.read_operands(command, {PER_CHANNEL: shared_masks_at, ELEMENTWISE_INPUT: masks_at})
+        )
+        if tile.start[REDUCTION] > 0:
+            old_peak, total = buffers.read(command, STATISTICS, statistics_at, *[_one_per_query(tile)] * 2)
         else:
             old_peak, total = np.array(-np.inf), np.array(0.0)
         yield
@@ -91,46 +95,50 @@ class AttentionKernel:
         shift = np.where(np.isneginf(peak), 0.0, peak)  # While every key so far is masked.
         weights, rescale = np.exp(scores - shift), np.exp(old_peak - shift)
         total = total * rescale + weights.sum(-1, keepdims=True)
-        slots.write(command, STATISTICS, statistics_at, Block(peak, SUM_BYTES), Block(total, SUM_BYTES))
-        blocks = Block(weights, self._value_bytes), Block(rescale, SUM_BYTES)
-        slots.write(command, PROBABILITIES, command.target, *blocks)
+        buffers.write(
+            command, STATISTICS, statistics_at, Block(peak, ACCUMULATOR_BYTES), Block(total, ACCUMULATOR_BYTES)
+        )
+        blocks = Block(weights, self._probability_bytes), Block(rescale, ACCUMULATOR_BYTES)
+        buffers.write(command, PROBABILITIES, command.target, *blocks)
 
-    def _weigh(self, command: Command, slots: Slots) -> Action:
+    def _weigh(self, command: Command, buffers: TileBuffers) -> Action:
         tile, (weights_at, values_at, so_far, _) = command.tile, command.sources
-        blocks = (tile.shape(_SCORE_AXES), self._value_bytes), _one_a_query(tile)
-        weights, rescale = slots.read(command, PROBABILITIES, weights_at, *blocks)
-        sums = weights @ slots.read_operands(command, {WEIGHT: values_at})[self._value]
+        blocks = (tile.shape(_SCORE_AXES), self._probability_bytes), _one_per_query(tile)
+        weights, rescale = buffers.read(command, PROBABILITIES, weights_at, *blocks)
+        sums = weights @ buffers.read_operands(command, {WEIGHT: values_at})[self._value]
         yield
         if so_far != NONE:
-            sums += rescale * slots.read(command, SUMS, so_far, (sums.shape, SUM_BYTES))[0]
-        slots.write(command, SUMS, command.target, Block(sums, SUM_BYTES))
+            sums += rescale * buffers.read(command, ACCUMULATOR, so_far, (sums.shape, ACCUMULATOR_BYTES))[0]
+        buffers.write(command, ACCUMULATOR, command.target, Block(sums, ACCUMULATOR_BYTES))
 
-    def _normalize(self, command: Command, slots: Slots) -> Action:
-        (sums,) = slots.read(command, SUMS, command.sources[0], (command.tile.shape(_SUM_AXES), SUM_BYTES))
-        _, total = slots.read(command, STATISTICS, command.sources[1], *[_one_a_query(command.tile)] * 2)
+    def _normalize(self, command: Command, buffers: TileBuffers) -> Action:
+        (sums,) = buffers.read(
+            command, ACCUMULATOR, command.sources[0], (command.tile.shape(_SUM_AXES), ACCUMULATOR_BYTES)
+        )
+        _, total = buffers.read(command, STATISTICS, command.sources[1], *[_one_per_query(command.tile)] * 2)
         yield
         result = np.where(total == 0, self._weight_if_all_masked, sums / total) * self._last.attrs.get("alpha", 1)
-        slots.write_results(command, {self._output: result})
+        buffers.write_results(command, {self._output: result})
 
     def _mask(self, tile: Tile, scores: np.ndarray, values: Mapping[Feed, np.ndarray]) -> np.ndarray:
         """Everything between the first product and the softmax."""
         masks = [values[feed] for feed in self._masks]
         if self._chain is None:
-            rows, keys = (tile.start[axis] + np.arange(tile.size[axis]) for axis in (WIDTH, DEPTH))
+            rows, keys = (tile.start[axis] + np.arange(tile.size[axis]) for axis in (WIDTH, REDUCTION))
             return mask_scores(self._first, self._workload, scores, masks, rows, keys)
         scores = scores * self._first.attrs.get("alpha", 1) + sum(masks) * self._first.attrs.get("beta", 1)
         results = self._chain.evaluate(scores.shape, scores, [values[feed] for feed in self._sides])
         return results[self._softmax_input].astype(np.float64)
 
 
-def _one_a_query(tile: Tile) -> tuple[tuple[int, ...], int]:
-    return (tile.size[GROUP], tile.size[WIDTH], 1), SUM_BYTES
+def _one_per_query(tile: Tile) -> tuple[tuple[int, ...], int]:
+    return (tile.size[GROUP], tile.size[WIDTH], 1), ACCUMULATOR_BYTES
 
 
 def _mask_feed(source: Located, offsets: np.ndarray) -> Feed:
-    if source.operand.part == SIDE:
+    if source.operand.slot == ELEMENTWISE_INPUT:
         return Feed(source, offsets, _SCORE_AXES)
-    return Feed(source, offsets[:, :1], (GROUP, None, DEPTH))
+    return Feed(source, offsets[:, :1], (GROUP, None, REDUCTION))
 
 
 def _once_a_group(offsets: np.ndarray, groups: int) -> np.ndarray:

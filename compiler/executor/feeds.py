@@ -10,7 +10,7 @@ from compiler.executor.arrays import NOWHERE, within
 from compiler.executor.memory import Place
 from compiler.fusion.geometry import Side
 from compiler.fusion.layers import Layer, Operand
-from compiler.loop_nest.kernel import BATCH, DEPTH, GROUP, HEIGHT, WIDTH
+from compiler.loop_nest.kernel import BATCH, GROUP, HEIGHT, REDUCTION, WIDTH
 from compiler.workload import View
 
 Axes = tuple[int | None, ...]  # For each axis of an array, the kernel's axis; None for one that is never cut.
@@ -40,7 +40,7 @@ class Feed:
         self._has_gaps = bool(offsets.min() == NOWHERE)
 
     def held(self, tile: Tile) -> np.ndarray:
-        """The elements of the operand's place that the tile needs, in the order that they lie in a slot."""
+        """The elements of the operand's place that the tile needs, in the order that they lie in a buffer."""
         return self._elements[tile.slices(self._axes)]
 
     def unpack(self, tile: Tile, values: np.ndarray) -> np.ndarray:
@@ -61,10 +61,10 @@ class Feed:
 
 
 class WindowFeed(Feed):
-    """[group, batch, row, column, depth] of an image. A slot holds the rows and columns that the windows touch."""
+    """[group, batch, row, column, depth] of an image. A buffer has the rows and columns that the windows touch."""
 
     def __init__(self, source: Located, offsets: np.ndarray, sides: Sequence[Side], halos: bool, padding: float):
-        super().__init__(source, offsets, (GROUP, BATCH, None, None, DEPTH), padding)
+        super().__init__(source, offsets, (GROUP, BATCH, None, None, REDUCTION), padding)
         self._sides, self._halos = dict(zip((HEIGHT, WIDTH), sides, strict=True)), halos
         self._lines = cache(self._find_lines)
 
@@ -109,17 +109,17 @@ class Operands:
     def __init__(self, layer: Layer, places: Sequence[Place]) -> None:
         self.all = [Located(operand, place) for operand, place in zip(layer.operands, places, strict=True)]
 
-    def first(self, view: View, *parts: int) -> Located:
-        return self._matching(view, parts)[0]
+    def first(self, view: View, *slots: int) -> Located:
+        return self._matching(view, slots)[0]
 
-    def last(self, view: View, *parts: int) -> Located:
-        return self._matching(view, parts)[-1]
+    def last(self, view: View, *slots: int) -> Located:
+        return self._matching(view, slots)[-1]
 
-    def of_part(self, part: int) -> list[Located]:
-        return [located for located in self.all if located.operand.part == part]
+    def in_slot(self, slot: int) -> list[Located]:
+        return [located for located in self.all if located.operand.slot == slot]
 
-    def _matching(self, view: View, parts: tuple[int, ...]) -> list[Located]:
-        return [located for located in self.all if located.operand.view == view and located.operand.part in parts]
+    def _matching(self, view: View, slots: tuple[int, ...]) -> list[Located]:
+        return [located for located in self.all if located.operand.view == view and located.operand.slot in slots]
 
 
 def window_lines(side: Side) -> np.ndarray:

@@ -14,7 +14,7 @@ from simulator.hardware import Hardware
 
 MOST_MACS = 300_000_000_000
 MOST_ELEMENTS = 600_000_000
-MOST_ELEMENTS_A_TENSOR = 150_000_000
+MOST_TENSOR_ELEMENTS = 150_000_000
 MOST_TILES = 500_000
 MOST_DRAM_BYTES = 10_000_000_000
 MOST_SRAM_BYTES = 500_000_000
@@ -32,7 +32,7 @@ def compile_within_limits(workload: Workload, hardware: Hardware) -> Compilation
     warm_up()
     compilation = compile_workload(workload, hardware)
     layers = compilation.prepared.layers
-    _check("elements in one tensor", max(map(_largest_tensor, layers), default=0), MOST_ELEMENTS_A_TENSOR, smaller)
+    _check("elements in one tensor", max(map(_largest_tensor, layers), default=0), MOST_TENSOR_ELEMENTS, smaller)
     tiles = sum(tile_count(compilation, layer) for layer in range(len(layers)))
     _check("tiles", tiles, MOST_TILES, "a smaller input or more SRAM")
     _check("bytes of traffic", int(compilation.rows["dram_bytes"].sum()), MOST_DRAM_BYTES, "a smaller input")

@@ -7,27 +7,27 @@ import numpy as np
 from compiler.executor.chain import Chain
 from compiler.executor.feeds import Feed, Located, Operands, WindowFeed
 from compiler.executor.matrix_layout import layout_of, mean_divisors
-from compiler.executor.slots import Block, Command, Slots
+from compiler.executor.tile_buffers import Block, Command, TileBuffers
 from compiler.executor.transfers import OUTPUT_AXES, Action
 from compiler.frontends.recording import Recording
 from compiler.fusion.geometry import geometry_of
 from compiler.fusion.layers import Layer
 from compiler.loop_nest.kernel import (
+    ACCUMULATOR,
     BATCH,
     CHANNEL,
-    DEPTH,
+    ELEMENTWISE_INPUT,
     GROUP,
     HEIGHT,
     INPUT,
     OUTPUT,
     PER_CHANNEL,
-    SIDE,
-    SUM_BYTES,
-    SUMS,
+    REDUCTION,
     WEIGHT,
     WIDTH,
 )
 from compiler.lowering.emit import ACCUMULATE, COMPLETE, EPILOGUE
+from simulator.data_types import ACCUMULATOR_BYTES
 from simulator.program import NONE
 
 _UNUSED_POINT = 1.0  # For sides at points that are cropped; no op fails on it.
@@ -43,43 +43,47 @@ class MatrixKernel:
         self._input = WindowFeed(image, layout.inputs, sides, layer.fields["reads_halos"], padding)
         self._weight = self._addend = None
         if layout.weights is not None:
-            axes = (GROUP, None, None, DEPTH, CHANNEL)
+            axes = (GROUP, None, None, REDUCTION, CHANNEL)
             self._weight = Feed(operands.first(op.inputs[1], WEIGHT), layout.weights, axes)
         if layout.addend is not None:
-            self._addend = _side_feed(operands.first(op.inputs[2], PER_CHANNEL, SIDE), layout.addend)
+            self._addend = _side_feed(operands.first(op.inputs[2], PER_CHANNEL, ELEMENTWISE_INPUT), layout.addend)
         self._chain = Chain(layer.group[1:], recording, layout.points, op.outputs[0])
-        self._sides = [_side_feed(operands.last(view, PER_CHANNEL, SIDE), at) for view, at in self._chain.sides]
+        self._sides = [
+            _side_feed(operands.last(view, PER_CHANNEL, ELEMENTWISE_INPUT), at) for view, at in self._chain.sides
+        ]
         self._outputs = [
             Feed(output, self._chain.results[output.operand.view.buffer].offsets, OUTPUT_AXES)
-            for output in operands.of_part(OUTPUT)
+            for output in operands.in_slot(OUTPUT)
         ]
         self.feeds = [self._input, *filter(None, (self._weight, self._addend)), *self._sides, *self._outputs]
 
-    def compute(self, command: Command, slots: Slots) -> Action:
-        if command.part in (ACCUMULATE, COMPLETE):
-            return self._on_array(command, slots)
-        return self._on_vector_unit(command, slots)
+    def compute(self, command: Command, buffers: TileBuffers) -> Action:
+        if command.stage in (ACCUMULATE, COMPLETE):
+            return self._on_array(command, buffers)
+        return self._on_vector_unit(command, buffers)
 
-    def _on_array(self, command: Command, slots: Slots) -> Action:
+    def _on_array(self, command: Command, buffers: TileBuffers) -> Action:
         inputs, weights, so_far, _ = command.sources
-        sums = self._reduce(command, slots.read_operands(command, {INPUT: inputs, WEIGHT: weights}))
+        sums = self._reduce(command, buffers.read_operands(command, {INPUT: inputs, WEIGHT: weights}))
         yield
         if so_far != NONE:  # The array is a pipeline: the step before may have finished only just now.
-            sums += slots.read(command, SUMS, so_far, (sums.shape, SUM_BYTES))[0]
-        if command.part == ACCUMULATE:
-            slots.write(command, SUMS, command.target, Block(sums, SUM_BYTES))
+            sums += buffers.read(command, ACCUMULATOR, so_far, (sums.shape, ACCUMULATOR_BYTES))[0]
+        if command.stage == ACCUMULATE:
+            buffers.write(command, ACCUMULATOR, command.target, Block(sums, ACCUMULATOR_BYTES))
         else:
-            slots.write_results(command, self._finish(sums, slots.read_operands(command, _NO_SIDES)))
+            buffers.write_results(command, self._finish(sums, buffers.read_operands(command, _NO_SIDES)))
 
-    def _on_vector_unit(self, command: Command, slots: Slots) -> Action:
+    def _on_vector_unit(self, command: Command, buffers: TileBuffers) -> Action:
         first, weights, per_channel, sides = command.sources
-        if command.part == EPILOGUE:
-            (sums,) = slots.read(command, SUMS, first, (command.tile.shape(OUTPUT_AXES), SUM_BYTES))
+        if command.stage == EPILOGUE:
+            (sums,) = buffers.read(command, ACCUMULATOR, first, (command.tile.shape(OUTPUT_AXES), ACCUMULATOR_BYTES))
         else:
-            sums = self._reduce(command, slots.read_operands(command, {INPUT: first, WEIGHT: weights}))
-        results = self._finish(sums, slots.read_operands(command, {PER_CHANNEL: per_channel, SIDE: sides}))
+            sums = self._reduce(command, buffers.read_operands(command, {INPUT: first, WEIGHT: weights}))
+        results = self._finish(
+            sums, buffers.read_operands(command, {PER_CHANNEL: per_channel, ELEMENTWISE_INPUT: sides})
+        )
         yield
-        slots.write_results(command, results)
+        buffers.write_results(command, results)
 
     def _reduce(self, command: Command, values: Mapping[Feed, np.ndarray]) -> np.ndarray:
         shape = command.tile.shape(OUTPUT_AXES)
@@ -99,11 +103,11 @@ class MatrixKernel:
         return {feed: results[feed.operand.view.buffer] for feed in self._outputs}
 
 
-_NO_SIDES = {PER_CHANNEL: NONE, SIDE: NONE}
+_NO_SIDES = {PER_CHANNEL: NONE, ELEMENTWISE_INPUT: NONE}
 
 
 def _side_feed(source: Located, offsets: np.ndarray) -> Feed:
-    if source.operand.part == SIDE:
+    if source.operand.slot == ELEMENTWISE_INPUT:
         return Feed(source, offsets, OUTPUT_AXES, _UNUSED_POINT)
     one_a_channel = offsets.max((BATCH, HEIGHT, WIDTH), keepdims=True)
     return Feed(source, one_a_channel, (GROUP, None, None, None, CHANNEL), _UNUSED_POINT)

@@ -60,7 +60,9 @@ def _windowed(op: Op) -> Layout:
     planes = by_phase(sides[0]) if transposed else sides[0]
     inputs = offsets_of(image).reshape(images, groups, -1, *(side.inputs for side in sides))
     inputs = pick(inputs, within(window_lines(planes), planes.inputs), axis=3)
-    inputs = np.einsum("ngdptyx->gnpyxdt", inputs).reshape(groups, geometry.batch, *inputs.shape[-2:], geometry.depth)
+    inputs = np.einsum("ngdptyx->gnpyxdt", inputs).reshape(
+        groups, geometry.batch, *inputs.shape[-2:], geometry.reduction
+    )
 
     tables = [_phase_tables(side) if transposed else _plain_tables(side) for side in sides]
     points = np.arange(output.elements).reshape(images, groups, -1, *(side.outputs for side in sides))
@@ -73,7 +75,7 @@ def _windowed(op: Op) -> Layout:
     weights = offsets_of(filters).reshape(groups, -1, filters.shape[1], *(side.window for side in sides))
     weights = _spread(weights.swapaxes(1, 2) if transposed else weights, [taps for _, taps in tables])
     weights = np.einsum("gcdtiyjxk->gyxdtcijk", weights)
-    weights = weights.reshape(*weights.shape[:3], geometry.depth, geometry.channels)
+    weights = weights.reshape(*weights.shape[:3], geometry.reduction, geometry.channels)
     channel_of = np.where(points == NOWHERE, NOWHERE, points // math.prod(output.shape[2:]) % output.shape[1])
     return Layout(points, inputs, weights, pick(offsets_of(bias[0]), channel_of) if bias else None)
 

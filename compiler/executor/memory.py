@@ -1,4 +1,4 @@
-"""Where tensors lie between layers: in DRAM, or at a home in SRAM."""
+"""Where tensors lie between layers: in DRAM, or resident in SRAM."""
 
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -8,7 +8,7 @@ from torch import Tensor
 
 from compiler.compilation import Compilation
 from compiler.executor.arrays import offsets_of, pick, to_numpy
-from compiler.executor.scratchpad import ProgramFault, Scratchpad, as_bytes, values_of
+from compiler.executor.scratchpad import ProgramFault, Scratchpad, as_bytes, values_of, width_of
 from compiler.fusion.graph import Graph
 from compiler.fusion.layers import Operand
 from compiler.programs import LayerProgram
@@ -24,7 +24,7 @@ class InDram(NamedTuple):
         self.values[elements] = values
 
 
-class AtHome:
+class InSram:
     """A tensor in SRAM, dealt out to the cores element by element."""
 
     def __init__(self, scratchpad: Scratchpad, address: int, elements: int, width: int) -> None:
@@ -41,13 +41,13 @@ class AtHome:
 class Place(NamedTuple):
     """Where a layer finds one of its operands."""
 
-    store: InDram | AtHome
+    store: InDram | InSram
     renumbering: np.ndarray | None  # For each offset in the operand's buffer, the element of `store`.
-    copy: AtHome | None = None  # What is loaded of it is also left here, for later layers.
+    copy: InSram | None = None  # What is loaded of it is also left here, for later layers.
 
     @property
     def is_resident(self) -> bool:
-        return isinstance(self.store, AtHome)
+        return isinstance(self.store, InSram)
 
     def elements(self, offsets: np.ndarray) -> np.ndarray:
         return offsets if self.renumbering is None else pick(self.renumbering, offsets)
@@ -83,23 +83,25 @@ class Memory:
         for position, operand in enumerate(self._compilation.prepared.layers[layer].operands):
             buffer = operand.view.buffer
             if position in prefetched:
-                places.append(self._prefetch_place(operand, program.homes[position]))
-            elif position in program.homes:
-                home = self._home(operand, program.homes[position])
-                places.append(Place(home, _offsets_in_root(self._graph, buffer)))
+                places.append(self._prefetch_place(operand, program.resident[position]))
+            elif position in program.resident:
+                store = self._in_sram(operand, program.resident[position])
+                places.append(Place(store, _offsets_in_root(self._graph, buffer)))
             else:
-                copy = self._home(operand, program.kept[position]) if position in program.kept else None
+                copy = self._in_sram(operand, program.kept[position]) if position in program.kept else None
                 places.append(self.in_dram(buffer)._replace(copy=copy))
         return places
 
     def prefetch(self, layer: int, program: LayerProgram, target: int, size_bytes: int) -> None:
         """Loads the weights of `layer`, as one block at `target`."""
-        homes = {position: program.homes[position] for position in self._prefetched_positions(layer)}
-        for position, home in homes.items():
+        addresses = {position: program.resident[position] for position in self._prefetched_positions(layer)}
+        for position, address in addresses.items():
             operand = self._compilation.prepared.layers[layer].operands[position]
             offsets = np.flatnonzero(self._touched(operand))
-            size_bytes -= len(offsets) * operand.element_bytes
-            stripes = AtHome(self.scratchpad, target + home - min(homes.values()), len(offsets), operand.element_bytes)
+            size_bytes -= len(offsets) * width_of(operand.dtype)
+            stripes = InSram(
+                self.scratchpad, target + address - min(addresses.values()), len(offsets), width_of(operand.dtype)
+            )
             stripes.write(np.arange(len(offsets)), self.in_dram(operand.view.buffer).read(offsets))
         if size_bytes < 0:
             raise ProgramFault(f"the next layer's weights are {-size_bytes} bytes more than are prefetched")
@@ -109,12 +111,12 @@ class Memory:
 
     def _prefetch_place(self, operand: Operand, address: int) -> Place:
         touched = self._touched(operand)
-        home = AtHome(self.scratchpad, address, int(touched.sum()), operand.element_bytes)
-        return Place(home, None if touched.all() else touched.cumsum() - 1)
+        store = InSram(self.scratchpad, address, int(touched.sum()), width_of(operand.dtype))
+        return Place(store, None if touched.all() else touched.cumsum() - 1)
 
-    def _home(self, operand: Operand, address: int) -> AtHome:
+    def _in_sram(self, operand: Operand, address: int) -> InSram:
         root = self._graph.buffers[self._graph.root(operand.view.buffer)]
-        return AtHome(self.scratchpad, address, root.elements, operand.element_bytes)
+        return InSram(self.scratchpad, address, root.elements, width_of(operand.dtype))
 
     def _touched(self, operand: Operand) -> np.ndarray:
         touched = np.zeros(self._graph.buffers[operand.view.buffer].elements, bool)

@@ -21,7 +21,7 @@ from simulator.support.records import Record
 
 
 def run_reference_layer(layer: Layer, operands: Operands, graph: Graph, recording: Recording, replay: Replay) -> None:
-    loaded = {source.operand.view: _fetch(source) for source in operands.all if source.operand.part != OUTPUT}
+    loaded = {source.operand.view: _fetch(source) for source in operands.all if source.operand.slot != OUTPUT}
     made: dict[int, np.ndarray] = {}
 
     def value_of(view: View) -> np.ndarray:
@@ -33,7 +33,7 @@ def run_reference_layer(layer: Layer, operands: Operands, graph: Graph, recordin
             if view.buffer not in made:
                 made[view.buffer] = np.full(graph.buffers[view.buffer].elements, np.nan)
             made[view.buffer][offsets_of(view)] = to_numpy(result)
-    for operand, place in operands.of_part(OUTPUT):
+    for operand, place in operands.in_slot(OUTPUT):
         place.store.write(place.elements(offsets_of(operand.view)), value_of(operand.view))
 
 

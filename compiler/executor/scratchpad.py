@@ -1,10 +1,12 @@
 """The SRAM of every core, byte by byte.
 
-Each byte has room for one real number. An element keeps its value in its first byte and poisons its others, so
-int8 hardware computes with full precision, and yet any two elements that share a byte destroy one another.
+Every byte is modelled by a float64. An element keeps its whole value in its first byte and poisons its others. So
+int8 hardware computes with full precision, and yet any two elements that overlap destroy one another.
 """
 
 import numpy as np
+
+from simulator.data_types import DataType
 
 POISON = -1.2345678901234567e308  # Not NaN, which a model may compute, and which a comparison would swallow.
 
@@ -30,6 +32,11 @@ class Scratchpad:
                 raise ProgramFault(f"bytes {address} to {end} lie outside the SRAM that the report says is used")
             address, end = address - self._unused_bytes, end - self._unused_bytes
         return self._bytes[:, address:end].reshape(self.cores, count, width)
+
+
+def width_of(dtype: DataType) -> int:
+    """The bytes that an element takes here. Elements that share a byte would show as a fault."""
+    return dtype.size_bytes(1)
 
 
 def values_of(elements: np.ndarray, address: int) -> np.ndarray:

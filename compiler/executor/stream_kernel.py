@@ -4,7 +4,7 @@ import numpy as np
 
 from compiler.executor.chain import Chain
 from compiler.executor.feeds import BroadcastFeed, Feed, Operands
-from compiler.executor.slots import Command, Slots
+from compiler.executor.tile_buffers import Command, TileBuffers
 from compiler.executor.transfers import Action
 from compiler.frontends.recording import Recording
 from compiler.fusion.layers import Layer
@@ -18,22 +18,22 @@ class StreamKernel:
         self._inputs: list[Feed] = []
         for view, offsets in self._chain.sides:
             source = operands.first(view, INPUT, WEIGHT)
-            is_held = holds_broadcasts and source.operand.part == WEIGHT
+            is_held = holds_broadcasts and source.operand.slot == WEIGHT
             self._inputs.append(BroadcastFeed(source, offsets) if is_held else Feed(source, offsets, (WIDTH,)))
         self._outputs = [
             Feed(output, self._chain.results[output.operand.view.buffer].offsets, (WIDTH,))
-            for output in operands.of_part(OUTPUT)
+            for output in operands.in_slot(OUTPUT)
         ]
         self.feeds = [*self._inputs, *self._outputs]
 
-    def compute(self, command: Command, slots: Slots) -> Action:
+    def compute(self, command: Command, buffers: TileBuffers) -> Action:
         tile = command.tile
-        values = slots.read_operands(command, {INPUT: command.sources[0], WEIGHT: command.sources[1]})
+        values = buffers.read_operands(command, {INPUT: command.sources[0], WEIGHT: command.sources[1]})
         results = self._chain.evaluate(
             tile.shape((WIDTH,)), None, [values[feed] for feed in self._inputs], tile.start[WIDTH]
         )
         yield
-        slots.write_results(command, {feed: results[feed.operand.view.buffer] for feed in self._outputs})
+        buffers.write_results(command, {feed: results[feed.operand.view.buffer] for feed in self._outputs})
 
 
 def _chain_by_rows(layer: Layer, recording: Recording) -> Chain:

@@ -8,8 +8,8 @@ from compiler.executor.attention_kernel import AttentionKernel
 from compiler.executor.feeds import Operands, Tile
 from compiler.executor.matrix_kernel import MatrixKernel
 from compiler.executor.scratchpad import ProgramFault, Scratchpad
-from compiler.executor.slots import Command, Slots
 from compiler.executor.stream_kernel import StreamKernel
+from compiler.executor.tile_buffers import Command, TileBuffers
 from compiler.executor.transfers import Action, Transfers
 from compiler.frontends.recording import Recording
 from compiler.fusion.layers import Layer
@@ -45,25 +45,25 @@ def run_tiled_layer(
         kernel = AttentionKernel(layer, operands, recording)
     else:
         kernel = StreamKernel(layer, operands, recording, bool(mapping["keeps"][WEIGHT]))
-    slots = Slots(scratchpad, mapping, kernel.feeds)
-    transfers = Transfers(slots)
+    buffers = TileBuffers(scratchpad, mapping, kernel.feeds)
+    transfers = Transfers(buffers)
 
     def begin(command: Command) -> Action:
         if command.opcode == LOAD:
             return transfers.load(command)
-        return transfers.store(command) if command.opcode == STORE else kernel.compute(command, slots)
+        return transfers.store(command) if command.opcode == STORE else kernel.compute(command, buffers)
 
-    _play(program, slots, begin)
+    _play(program, buffers, begin)
 
 
-def _play(program: LayerProgram, slots: Slots, begin: Callable[[Command], Action]) -> None:
+def _play(program: LayerProgram, buffers: TileBuffers, begin: Callable[[Command], Action]) -> None:
     commands = program.program.commands
     numbers = np.flatnonzero(commands["opcode"] != PREFETCH)
     times = np.column_stack([program.spans["start"][numbers], program.spans["finish"][numbers]]).ravel()
     order = np.argsort(times, kind="stable")  # At one instant, earlier commands go first.
     running: dict[int, Action] = {}
     for number, now in zip(numbers[order // 2].tolist(), times[order].tolist(), strict=True):
-        slots.now = now
+        buffers.now = now
         try:
             if number in running:
                 next(running.pop(number), None)
@@ -80,7 +80,8 @@ def _command(program: LayerProgram, number: int, start: float) -> Command:
     row = program.tiles[record["tile"]]
     return Command(
         opcode=int(record["opcode"]),
-        part=int(record["part"]),
+        operand_slot=int(record["operand_slot"]),
+        stage=int(record["stage"]),
         core=int(record["core"]),
         size_bytes=int(record["size_bytes"]),
         target=int(record["target"]),

@@ -67,7 +67,7 @@ class _Execution:
         largest_error = 0.0
         for index, layer in enumerate(self._layers):
             try:
-                for output in self._run_layer(index, layer).of_part(OUTPUT):
+                for output in self._run_layer(index, layer).in_slot(OUTPUT):
                     largest_error = max(largest_error, self._check(index, layer, output))
             except ProgramFault as fault:
                 return self._verdict(np.inf, layer.name, str(fault))

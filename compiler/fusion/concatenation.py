@@ -55,5 +55,7 @@ def place_concatenations(graph: Graph, in_place: bool) -> Graph:
     return replace(graph, groups=tuple(groups), aliases=aliases)
 
 
-def is_free_concatenation(group: Group) -> bool:
-    return group[0].op.kind is Kind.CONCAT and not group[0].op.inputs
+def drop_free_concatenations(graph: Graph) -> Graph:
+    return graph.with_groups(
+        [group for group in graph.groups if group[0].op.kind is not Kind.CONCAT or group[0].op.inputs]
+    )

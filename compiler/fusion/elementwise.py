@@ -1,31 +1,14 @@
-"""Fuse: decides which ops run as one kernel, so that what passes between them never touches memory."""
+"""Elementwise ops join the kernel that produces their input, so that what passes between them never touches memory."""
 
 from dataclasses import dataclass, field
 
-from compiler.fusion.attention import expand_attention, fuse_attention, is_attention
-from compiler.fusion.concatenation import is_free_concatenation, place_concatenations
+from compiler.fusion.attention import is_attention
 from compiler.fusion.geometry import channel_axes, is_tiled_by_channel
 from compiler.fusion.graph import Graph, Group, Node
-from compiler.workload import Kind, Op, Role, View, Workload
+from compiler.workload import Kind, Op, Role, View
 from compiler.workload.views import covers, same_order
-from simulator.hardware import Hardware
 
 MOST_FUSED_OPS = 32  # Each may bring operands, and a tile of every operand must fit in SRAM.
-
-SWITCHES = ("tile_attention", "fuse_attention", "concat_in_place", "fuse_elementwise")
-
-
-def fuse(workload: Workload, hardware: Hardware) -> Graph:
-    """Of the hardware, only the SWITCHES count."""
-    graph = Graph.of(workload)
-    if not hardware.tile_attention:
-        graph = expand_attention(graph)
-    elif hardware.fuse_attention:
-        graph = fuse_attention(graph)
-    graph = place_concatenations(graph, hardware.concat_in_place)
-    if hardware.fuse_elementwise:
-        graph = fuse_elementwise(graph)
-    return graph.with_groups([group for group in graph.groups if not is_free_concatenation(group)])
 
 
 @dataclass

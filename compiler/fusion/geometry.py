@@ -23,11 +23,11 @@ class Geometry(NamedTuple):
     height: Side
     width: Side
     channels: int
-    depth: int
+    reduction: int
 
     @property
     def size(self) -> tuple[int, ...]:
-        return self.groups, self.batch, self.height.outputs, self.width.outputs, self.channels, self.depth
+        return self.groups, self.batch, self.height.outputs, self.width.outputs, self.channels, self.reduction
 
 
 class MatmulAxes(NamedTuple):
@@ -81,7 +81,7 @@ def geometry_of(op: Op) -> Geometry:
     if op.attrs.get("transposed"):
         channels *= math.prod(side.stride for side in sides)
         sides = [by_phase(side) for side in sides]
-    # A third side has no axis of its own: its outputs join the batch, and its window joins the depth.
+    # A third side has no axis of its own: its outputs join the batch, and its window joins the reduction.
     planes, height, width = [Side()] * (3 - len(sides)) + sides
     return Geometry(
         groups, image.shape[0] * planes.outputs, height, width, channels, image.shape[1] // groups * planes.window

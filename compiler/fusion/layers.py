@@ -11,23 +11,27 @@ import numpy as np
 from compiler.fusion.attention import is_attention, is_constant_scale, key_groups, online, score_work, work_on_scores
 from compiler.fusion.geometry import geometry_of, is_tiled_by_channel, matmul_axes
 from compiler.fusion.graph import Graph, Group
+from compiler.fusion.operand_types import format_for, stored_type
 from compiler.loop_nest import kernel as k
 from compiler.workload import Kind, Op, Role, View, Work
 from compiler.workload.views import covers, is_cut_along, moving_axes, run_elements
-from simulator.hardware import DTYPE_BYTES, Hardware
-
-SWITCHES = ("dtype", "halo_reads", "vector_depthwise", "pack_thin_layers")
+from simulator.data_types import DataType, Formats
+from simulator.keys import GraphOptions
 
 
 class Operand(NamedTuple):
-    part: int
+    slot: int
     view: View
-    element_bytes: int
-    size_bytes: int  # What the kernel needs of it, read or written once.
-    part_bytes: float  # Its share of `dram_bytes_each` of its part.
+    dtype: DataType
+    elements: int  # What the kernel needs of it, read or written once.
+    slot_element_bytes: float  # What it adds to `dram_bytes_each` of its slot.
     run_bytes: float
     whole: bool  # The kernel touches every element of the buffer.
-    indexed: bool = False  # Which elements it touches depends on data.
+    indexed: bool  # Which elements it touches depends on data.
+
+    @property
+    def size_bytes(self) -> int:
+        return self.dtype.size_bytes(self.elements)
 
 
 @dataclass(frozen=True)
@@ -47,13 +51,14 @@ class Layer:
     def kernel(self, resident: Container[int] = ()) -> np.ndarray:
         """The record, given the positions in `operands` of those that lie in SRAM."""
         streamed = [operand for position, operand in enumerate(self.operands) if position not in resident]
-        dram_bytes = [0.0] * k.OPERAND_PARTS
+        dram_bytes = [0.0] * k.DRAM_SLOT_COUNT
         for operand in streamed:
-            dram_bytes[operand.part] += operand.part_bytes
+            dram_bytes[operand.slot] += operand.slot_element_bytes
         record = np.frombuffer(bytearray(self._record), k.KERNEL)
         record["dram_bytes_each"] = dram_bytes
         if self.fields["kind"] == k.STREAM:
-            record["expanded_bytes"] = sum(operand.element_bytes for operand in streamed if operand.part == k.WEIGHT)
+            broadcasts = (operand for operand in streamed if operand.slot == k.WEIGHT)
+            record["expanded_bytes"] = sum(operand.dtype.element_bytes for operand in broadcasts)
         return record
 
     @cached_property
@@ -65,8 +70,7 @@ class Layer:
         return record.tobytes()
 
 
-def layers_of(graph: Graph, hardware: Hardware) -> list[Layer]:
-    """Of the hardware, only the SWITCHES count."""
+def layers_of(graph: Graph, options: GraphOptions, formats: Formats) -> list[Layer]:
     readers, _ = graph.accesses()
     layers = []
     for index, group in enumerate(graph.groups):
@@ -78,19 +82,22 @@ def layers_of(graph: Graph, hardware: Hardware) -> list[Layer]:
             and graph.buffers[buffer].role is Role.ACTIVATION
             and not (graph.buffers[buffer].is_output or buffer in graph.aliases)
         }
-        layers.append(_LayerBuilder(graph, hardware, group, stays_inside).build())
+        layers.append(_LayerBuilder(graph, options, formats, group, stays_inside).build())
     return layers
 
 
 class _LayerBuilder:
-    def __init__(self, graph: Graph, hardware: Hardware, group: Group, stays_inside: set[int]) -> None:
-        self.graph, self.hardware, self.group = graph, hardware, group
+    def __init__(
+        self, graph: Graph, options: GraphOptions, formats: Formats, group: Group, stays_inside: set[int]
+    ) -> None:
+        self.graph, self.options, self.formats, self.group = graph, options, formats, group
         self.ops = [op for op, _ in group]
         self.results = [view for op in self.ops for view in op.outputs if view.buffer not in stays_inside]
         self.operands: list[Operand] = []
         self.fields: dict[str, Any] = dict.fromkeys(("size", "input_size", "window", "stride", "dilation"), 1)
-        self.fields |= {"value_bytes": DTYPE_BYTES[hardware.dtype], "reads_halos": True, "row_elements": 1}
-        self.layout = [k.PACKED] * k.OPERAND_PARTS
+        self.fields |= {"reads_halos": True, "row_elements": 1}
+        self.fields |= dict.fromkeys(("input_bits", "weight_bits"), formats.activation.bits)
+        self.layout = [k.PACKED] * k.DRAM_SLOT_COUNT
 
     def build(self) -> Layer:
         if is_attention(self.group):
@@ -99,11 +106,11 @@ class _LayerBuilder:
             self._matrix()
         else:
             self._stream()
-        element_bytes, run_bytes = [1.0] * k.OPERAND_PARTS, [1.0] * k.OPERAND_PARTS
-        for part in {operand.part for operand in self.operands}:
-            members = [operand for operand in self.operands if operand.part == part]
-            element_bytes[part] = max(operand.part_bytes for operand in members)
-            run_bytes[part] = sum(op.size_bytes for op in members) / sum(op.size_bytes / op.run_bytes for op in members)
+        element_bytes, run_bytes = [1.0] * k.DRAM_SLOT_COUNT, [1.0] * k.DRAM_SLOT_COUNT
+        for slot in {operand.slot for operand in self.operands}:
+            members = [operand for operand in self.operands if operand.slot == slot]
+            element_bytes[slot] = max(operand.slot_element_bytes for operand in members)
+            run_bytes[slot] = sum(op.size_bytes for op in members) / sum(op.size_bytes / op.run_bytes for op in members)
         self.fields |= {"element_bytes": element_bytes, "longest_run_bytes": run_bytes, "layout": self.layout}
         return Layer(self.group, tuple(self.operands), self.fields)
 
@@ -116,16 +123,18 @@ class _LayerBuilder:
             self.fields[name] = [getattr(side, name) for side in sides]
         depthwise = anchor.kind is Kind.CONV and anchor.inputs[1].shape[1] == 1 and geometry.groups > 1
         self.fields["may_use_array"] = anchor.kind is not Kind.POOL
-        self.fields["may_use_vector"] = anchor.kind is Kind.POOL or (depthwise and self.hardware.vector_depthwise)
-        self.fields["packs"] = anchor.kind is not Kind.MATMUL and self.hardware.pack_thin_layers
-        self.fields["reads_halos"] = anchor.kind is not Kind.CONV or self.hardware.halo_reads
+        self.fields["may_use_vector"] = anchor.kind is Kind.POOL or (depthwise and self.options.vector_depthwise)
+        self.fields["packs"] = anchor.kind is not Kind.MATMUL and self.options.pack_thin_layers
+        self.fields["reads_halos"] = anchor.kind is not Kind.CONV or self.options.halo_reads
 
         if anchor.kind is Kind.MATMUL:
             self._matmul_operands(anchor)
         else:
             self._image_operands(anchor)
-        for side in self._sides_of(self.ops[1:]):
-            self._add(k.PER_CHANNEL if side.distinct_elements < side.elements else k.SIDE, side)
+        for name, view in zip(("input_bits", "weight_bits"), anchor.inputs, strict=False):
+            self.fields[name] = format_for(self.graph.buffers[view.buffer].role, self.formats).bits
+        for side in self._outside_inputs(self.ops[1:]):
+            self._add(k.PER_CHANNEL if side.distinct_elements < side.elements else k.ELEMENTWISE_INPUT, side)
         for result in self.results:
             self._add(k.OUTPUT, result)
         own_ops = (anchor.kind is not Kind.POOL and len(anchor.inputs) > 2) + (anchor.attrs.get("alpha", 1) != 1)
@@ -135,13 +144,13 @@ class _LayerBuilder:
 
     def _matmul_operands(self, op: Op) -> None:
         a, b, *addend = op.inputs
-        for part, view in ((k.INPUT, a), (k.WEIGHT, b)):
-            self._add(part, view)
-            self.layout[part] = k.PACKED if self._is_constant(view) else _matrix_layout(view)
-        self.layout[k.SIDE] = self.layout[k.OUTPUT] = _matrix_layout(op.outputs[0])
+        for slot, view in ((k.INPUT, a), (k.WEIGHT, b)):
+            self._add(slot, view)
+            self.layout[slot] = k.PACKED if self._is_constant(view) else _matrix_layout(view)
+        self.layout[k.ELEMENTWISE_INPUT] = self.layout[k.OUTPUT] = _matrix_layout(op.outputs[0])
         for view in addend:
             by_row = any(view.strides[axis] and view.shape[axis] > 1 for axis in matmul_axes(op).rows)
-            self._add(k.SIDE if by_row else k.PER_CHANNEL, view)
+            self._add(k.ELEMENTWISE_INPUT if by_row else k.PER_CHANNEL, view)
 
     def _image_operands(self, op: Op) -> None:
         image = op.inputs[0]
@@ -149,7 +158,7 @@ class _LayerBuilder:
             windows, plain = op.inputs[::-1] if op.attrs.get("transposed") else op.inputs
             # A tile of windows needs only the pixels under it, so the matrix weighs as much as the image.
             geometry = geometry_of(op)
-            share = min(1, windows.distinct_elements / (geometry.groups * geometry.width.outputs * geometry.depth))
+            share = min(1, windows.distinct_elements / (geometry.groups * geometry.width.outputs * geometry.reduction))
             self._add(k.INPUT, windows, per_element=share, whole=False)
             self._add(k.WEIGHT, plain)
             self.layout[k.WEIGHT] = k.ROW_MAJOR
@@ -163,9 +172,9 @@ class _LayerBuilder:
             step == 1 for step in (*op.attrs["stride"], *op.attrs.get("dilation", ()))
         )
         self._add(k.INPUT, image, run=run, whole=reads_all)
-        for part, view in zip((k.WEIGHT, k.PER_CHANNEL), op.inputs[1:], strict=False):
-            self._add(part, view, run=view.elements)
-        self.layout[k.INPUT] = self.layout[k.SIDE] = self.layout[k.OUTPUT] = k.CHANNELS_LAST
+        for slot, view in zip((k.WEIGHT, k.PER_CHANNEL), op.inputs[1:], strict=False):
+            self._add(slot, view, run=view.elements)
+        self.layout[k.INPUT] = self.layout[k.ELEMENTWISE_INPUT] = self.layout[k.OUTPUT] = k.CHANNELS_LAST
 
     def _attention(self) -> None:
         first, last = self.ops[0], self.ops[-1]
@@ -179,7 +188,7 @@ class _LayerBuilder:
             value, keys = last.inputs[1], key.shape[-1]
             scores = first.outputs[0].elements
             works = [Work(len(masks) * scores), *(work_on_scores(op) for op in self.ops[1:-1])]
-            masks += self._sides_of(self.ops[1:-1], written={first.outputs[0].buffer})
+            masks += self._outside_inputs(self.ops[1:-1], written={first.outputs[0].buffer})
         key_size, value_size = query.shape[-1], value.shape[-1]
         groups = key_groups(key, value)
         queries = query.elements // (groups * key_size)
@@ -193,18 +202,18 @@ class _LayerBuilder:
         self._add(k.WEIGHT, key, per_element=key_size)
         self._add(k.WEIGHT, value, per_element=value_size)
         for mask in masks:
-            self._add(k.SIDE if _varies_within(mask, queries * keys, keys) else k.PER_CHANNEL, mask)
+            self._add(k.ELEMENTWISE_INPUT if _varies_within(mask, queries * keys, keys) else k.PER_CHANNEL, mask)
         self._add(k.OUTPUT, last.outputs[0], per_element=value_size)
         self._set_work(works, scores)
 
     def _stream(self) -> None:
         anchor = self.ops[0]
-        # By part too: an update in place has one view as its input and its output, and touches each differently.
+        # By slot too: an update in place has one view as its input and its output, and touches each differently.
         own = [*((k.INPUT, view) for view in anchor.inputs), *((k.OUTPUT, view) for view in anchor.outputs)]
         touched = {use: entry for use, entry in zip(own, anchor.attrs.get("touched", ()), strict=False) if entry}
-        inputs = self._sides_of(self.ops, written=set())
+        inputs = self._outside_inputs(self.ops, written=set())
         uses = [*((k.INPUT, view) for view in inputs), *((k.OUTPUT, view) for view in self.results)]
-        sizes = {(part, view): touched.get((part, view), [view.distinct_elements])[0] for part, view in uses}
+        sizes = {(slot, view): touched.get((slot, view), [view.distinct_elements])[0] for slot, view in uses}
         pointwise = anchor.kind in (Kind.ELEMENTWISE, Kind.ROWWISE)
         elements = max(1, anchor.outputs[0].elements if pointwise else max(sizes.values(), default=1))
         self.fields |= {
@@ -218,11 +227,11 @@ class _LayerBuilder:
         # A concatenation that copies all its parts joins them in SRAM, and writes its result in one run.
         joined = sum(view.elements for view in anchor.outputs)
         joins_all = anchor.kind is Kind.CONCAT and joined == self.graph.buffers[anchor.outputs[0].buffer].elements
-        for (part, view), size in sizes.items():
-            held = pointwise and part == k.INPUT and size < view.elements
+        for (slot, view), size in sizes.items():
+            held = pointwise and slot == k.INPUT and size < view.elements
             share = size if held else size / elements
-            run = joined if joins_all and part == k.OUTPUT else 0
-            self._add(k.WEIGHT if held else part, view, per_element=share, run=run, touched=touched.get((part, view)))
+            run = joined if joins_all and slot == k.OUTPUT else 0
+            self._add(k.WEIGHT if held else slot, view, per_element=share, run=run, touched=touched.get((slot, view)))
         # Data that is only moved still passes through the lanes.
         only_moves = not any(anchor.work) and anchor.kind is not Kind.HOST
         moved = sum(sizes[k.OUTPUT, view] for view in self.results) if only_moves else 0
@@ -232,7 +241,7 @@ class _LayerBuilder:
         ]
         self._set_work([Work(moved), *works], elements)
 
-    def _sides_of(self, ops: Iterable[Op], written: set[int] | None = None) -> list[View]:
+    def _outside_inputs(self, ops: Iterable[Op], written: set[int] | None = None) -> list[View]:
         """The distinct inputs of `ops` that come from outside the kernel."""
         written = {view.buffer for view in self.ops[0].outputs} if written is None else written
         sides: dict[View, None] = {}
@@ -243,7 +252,7 @@ class _LayerBuilder:
 
     def _add(
         self,
-        part: int,
+        slot: int,
         view: View,
         *,
         per_element: float = 1,
@@ -252,17 +261,14 @@ class _LayerBuilder:
         touched: list[int] | None = None,
     ) -> None:
         buffer = self.graph.buffers[view.buffer]
-        width = buffer.element_bytes or self.fields["value_bytes"]
+        dtype = stored_type(buffer, self.formats)
         elements, run = touched or (view.distinct_elements, run or run_elements(view))
-        if self._is_constant(view) and not touched and part != k.INPUT:
+        if self._is_constant(view) and not touched and slot != k.INPUT:
             run = elements
         if elements:
             whole &= not touched and (covers(view, buffer) or run_elements(view) == buffer.elements)
-            self.operands.append(
-                Operand(
-                    part, view, width, elements * width, per_element * width, max(run, 1) * width, whole, bool(touched)
-                )
-            )
+            share_bytes, run_bytes = per_element * dtype.element_bytes, max(run, 1) * dtype.element_bytes
+            self.operands.append(Operand(slot, view, dtype, elements, share_bytes, run_bytes, whole, bool(touched)))
 
     def _set_work(self, works: list[Work], elements: int) -> None:
         self.fields["simple_ops"] = sum(work.simple for work in works) / elements

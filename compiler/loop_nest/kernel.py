@@ -1,7 +1,7 @@
 """A kernel as the mapper sees it: a loop nest of six axes, and what each kind of operand costs to move.
 
-                  GROUP          BATCH, HEIGHT, WIDTH    CHANNEL             DEPTH
-convolution       groups         output positions        filters a group     input channels a group
+                  GROUP          BATCH, HEIGHT, WIDTH    CHANNEL             REDUCTION
+convolution       groups         output positions        filters of a group  input channels of a group
 matrix product    batch          rows of a (WIDTH)       columns of b        the summed axis
 pooling           channels       output positions        1                   1
 attention         KV heads       queries (WIDTH)         size of a value     keys
@@ -17,23 +17,25 @@ from simulator.units.dram import dram_cycles
 KINDS = ("matrix", "stream", "attention", "host")
 MATRIX, STREAM, ATTENTION, HOST_TRIP = range(len(KINDS))  # Pooling is a MATRIX kernel without weights.
 
-AXES = ("group", "batch", "height", "width", "channel", "depth")
-GROUP, BATCH, HEIGHT, WIDTH, CHANNEL, DEPTH = range(len(AXES))
+AXES = ("group", "batch", "height", "width", "channel", "depth")  # As a report prints them.
+GROUP, BATCH, HEIGHT, WIDTH, CHANNEL, REDUCTION = range(len(AXES))
 AXIS_COUNT = len(AXES)
 
-# The parts of a kernel's SRAM. The first five hold operands that may come from DRAM or go to it:
-#                 matrix                   attention                       stream
-#   INPUT         input, or a              queries                         inputs as large as the output
-#   WEIGHT        filters, or b            keys and values                 broadcast inputs
-#   PER_CHANNEL   bias, batch norm         masks that all queries share
-#   SIDE          residuals                other masks
-#   OUTPUT        results that leave the kernel
-# SUMS are 32-bit accumulators, and PARTIAL holds sums read back after a spill. The last three are attention's.
-PARTS = ("input", "weight", "per_channel", "side", "output", "partial", "sums", "scores", "probabilities", "statistics")
-INPUT, WEIGHT, PER_CHANNEL, SIDE, OUTPUT, PARTIAL, SUMS, SCORES, PROBABILITIES, STATISTICS = range(len(PARTS))
-PART_COUNT = len(PARTS)
-OPERAND_PARTS = OUTPUT + 1
-SUM_BYTES = 4
+# A kernel's operand slots. Each has its own tile buffers in SRAM. DRAM serves the first five:
+#                        matrix              attention                       stream
+#   INPUT                input, or a         queries                         inputs as large as the output
+#   WEIGHT               filters, or b       keys and values                 broadcast inputs
+#   PER_CHANNEL          bias, batch norm    masks that all queries share
+#   ELEMENTWISE_INPUT    residuals           other masks
+#   OUTPUT               results that leave the kernel
+# ACCUMULATOR holds 32-bit sums, and SPILLED_SUMS those that were read back from DRAM. The last three are attention's.
+SLOT_NAMES = (  # As a timeline prints them.
+    *("input", "weight", "per_channel", "side", "output"),
+    *("partial", "sums", "scores", "probabilities", "statistics"),
+)
+SLOT_COUNT, DRAM_SLOT_COUNT = len(SLOT_NAMES), 5
+INPUT, WEIGHT, PER_CHANNEL, ELEMENTWISE_INPUT, OUTPUT = range(DRAM_SLOT_COUNT)
+SPILLED_SUMS, ACCUMULATOR, SCORES, PROBABILITIES, STATISTICS = range(DRAM_SLOT_COUNT, SLOT_COUNT)
 
 # How an operand lies in DRAM. Constants are PACKED tile by tile at compile time; images are CHANNELS_LAST.
 PACKED, CHANNELS_LAST, ROW_MAJOR, COLUMN_MAJOR = range(4)
@@ -49,16 +51,18 @@ KERNEL = record_type(
         ("dilation", "i8", 2),
         ("padding", "i8", 2),
         ("row_elements", "i8"),  # Stream: elements that belong together, as in a softmax. Attention: size of a key.
-        ("value_bytes", "i8"),  # The width of the hardware's dtype.
+        # Of the values that enter the array, whatever type the model stores them in.
+        ("input_bits", "i8"),
+        ("weight_bits", "i8"),
         # Vector operations for each output element; in attention, for each score.
         ("simple_ops", "f8"),
         ("special_ops", "f8"),
-        # For each of the operand parts. An element of a part is one element of each of its operands; in attention
+        # For each slot that DRAM serves. An element of a slot is one element of each of its operands; in attention
         # it is a whole query, key and value, or result; for a stream's WEIGHT it is everything.
-        ("dram_bytes_each", "f8", OPERAND_PARTS),  # Of an element; operands that are resident in SRAM add nothing.
-        ("element_bytes", "f8", OPERAND_PARTS),  # Of one operand.
-        ("longest_run_bytes", "f8", OPERAND_PARTS),
-        ("layout", "i8", OPERAND_PARTS),
+        ("dram_bytes_each", "f8", DRAM_SLOT_COUNT),  # Of an element; operands that are resident in SRAM add nothing.
+        ("element_bytes", "f8", DRAM_SLOT_COUNT),  # Of one operand.
+        ("longest_run_bytes", "f8", DRAM_SLOT_COUNT),
+        ("layout", "i8", DRAM_SLOT_COUNT),
         ("expanded_bytes", "f8"),  # Stream: for each element, if broadcast inputs are read as often as they are used.
         ("may_use_array", "?"),
         ("may_use_vector", "?"),
@@ -75,10 +79,16 @@ def has_epilogue(kernel: Record) -> bool:
 
 
 @inlined
-def leaves_alone(kernel: Record, axis: int, part: int) -> bool:
-    """Whether the tile of an INPUT, WEIGHT or PER_CHANNEL part stays the same while the axis's loop turns."""
-    if part == INPUT:
-        return axis == (DEPTH if kernel.kind == ATTENTION else CHANNEL)
+def taps_of(kernel: Record) -> int:
+    """The points of the sliding window."""
+    return kernel.window[0] * kernel.window[1]
+
+
+@inlined
+def is_invariant(kernel: Record, axis: int, slot: int) -> bool:
+    """Whether the tile of an INPUT, WEIGHT or PER_CHANNEL slot is the same in every iteration along the axis."""
+    if slot == INPUT:
+        return axis == (REDUCTION if kernel.kind == ATTENTION else CHANNEL)
     return BATCH <= axis <= WIDTH
 
 
@@ -103,36 +113,46 @@ def input_extent(kernel: Record, axis: int, start: int, size: int) -> int:
 
 
 @inlined
-def input_tile(kernel: Record, groups: int, batch: int, height: int, width: int, depth: int) -> tuple[int, int]:
+def input_tile(kernel: Record, groups: int, batch: int, height: int, width: int, reduction: int) -> tuple[int, int]:
     """Elements, and elements in a contiguous run. `height` and `width` are the input's."""
     rows = _whole_rows(batch, height, kernel.input_size[0], width, kernel.input_size[1])
-    run = _run(kernel, INPUT, groups, rows, width == kernel.input_size[1], depth, depth == kernel.size[DEPTH])
-    return groups * batch * height * width * depth, run
+    run = _run(
+        kernel, INPUT, groups, rows, width == kernel.input_size[1], reduction, reduction == kernel.size[REDUCTION]
+    )
+    return groups * batch * height * width * reduction, run
 
 
 @inlined
-def weight_tile(kernel: Record, groups: int, channels: int, depth: int) -> tuple[int, int]:
-    run = _run(kernel, WEIGHT, groups, depth, depth == kernel.size[DEPTH], channels, channels == kernel.size[CHANNEL])
-    return groups * channels * depth * kernel.window[0] * kernel.window[1], run
+def weight_tile(kernel: Record, groups: int, channels: int, reduction: int) -> tuple[int, int]:
+    run = _run(
+        kernel,
+        WEIGHT,
+        groups,
+        reduction,
+        reduction == kernel.size[REDUCTION],
+        channels,
+        channels == kernel.size[CHANNEL],
+    )
+    return groups * channels * reduction * taps_of(kernel), run
 
 
 @inlined
 def output_tile(
-    kernel: Record, part: int, groups: int, batch: int, height: int, width: int, channels: int
+    kernel: Record, slot: int, groups: int, batch: int, height: int, width: int, channels: int
 ) -> tuple[int, int]:
     rows = _whole_rows(batch, height, kernel.size[HEIGHT], width, kernel.size[WIDTH])
-    run = _run(kernel, part, groups, rows, width == kernel.size[WIDTH], channels, channels == kernel.size[CHANNEL])
+    run = _run(kernel, slot, groups, rows, width == kernel.size[WIDTH], channels, channels == kernel.size[CHANNEL])
     return groups * batch * height * width * channels, run
 
 
 @inlined
-def tile_bytes(kernel: Record, part: int, elements: int) -> int:
-    return int(np.ceil(elements * kernel.dram_bytes_each[part]))
+def tile_bytes(kernel: Record, slot: int, elements: int) -> int:
+    return int(np.ceil(elements * kernel.dram_bytes_each[slot]))
 
 
 @inlined
-def transfer_cycles(machine: Record, kernel: Record, part: int, size_bytes: int, run_elements: int) -> float:
-    run_bytes = min(run_elements * kernel.element_bytes[part], kernel.longest_run_bytes[part], float(size_bytes))
+def transfer_cycles(machine: Record, kernel: Record, slot: int, size_bytes: int, run_elements: int) -> float:
+    run_bytes = min(run_elements * kernel.element_bytes[slot], kernel.longest_run_bytes[slot], float(size_bytes))
     return dram_cycles(machine, float(size_bytes), run_bytes)
 
 
@@ -148,8 +168,8 @@ def _whole_rows(batch: int, height: int, full_height: int, width: int, full_widt
 
 
 @inlined
-def _run(kernel: Record, part: int, groups: int, rows: int, all_rows: bool, columns: int, all_columns: bool) -> int:
-    layout = kernel.layout[part]
+def _run(kernel: Record, slot: int, groups: int, rows: int, all_rows: bool, columns: int, all_columns: bool) -> int:
+    layout = kernel.layout[slot]
     if layout == PACKED:
         return UNBROKEN
     if layout == COLUMN_MAJOR:

@@ -1,17 +1,17 @@
-"""A mapping: tile sizes, loop order and what stays in SRAM while the loops turn."""
+"""A mapping: tile sizes, loop order and what stays in SRAM from one iteration to the next."""
 
 from compiler.loop_nest.kernel import (
     AXES,
     AXIS_COUNT,
     BATCH,
     CHANNEL,
-    DEPTH,
     GROUP,
     HEIGHT,
     HOST_TRIP,
     INPUT,
-    PART_COUNT,
     PER_CHANNEL,
+    REDUCTION,
+    SLOT_COUNT,
     WEIGHT,
     WIDTH,
 )
@@ -21,26 +21,30 @@ from simulator.support.records import Record, record_type
 
 # Outermost loop first. The last order leaves an output tile before its sum is whole, so partial sums go to DRAM.
 LOOP_ORDERS = (
-    (GROUP, BATCH, HEIGHT, WIDTH, CHANNEL, DEPTH),
-    (GROUP, CHANNEL, BATCH, HEIGHT, WIDTH, DEPTH),
-    (GROUP, CHANNEL, DEPTH, BATCH, HEIGHT, WIDTH),
+    (GROUP, BATCH, HEIGHT, WIDTH, CHANNEL, REDUCTION),
+    (GROUP, CHANNEL, BATCH, HEIGHT, WIDTH, REDUCTION),
+    (GROUP, CHANNEL, REDUCTION, BATCH, HEIGHT, WIDTH),
 )
 POSITIONS_OUTER, CHANNELS_OUTER, SPILLING = range(len(LOOP_ORDERS))
 
-KEPT_PARTS = PER_CHANNEL + 1
+KEPT_SLOT_COUNT = PER_CHANNEL + 1
 
 MAPPING = record_type(
     [
         ("tile", "i8", AXIS_COUNT),
         ("split", "i8", AXIS_COUNT),  # Cores that take neighbouring tiles of each axis.
         ("order", "i8"),  # An index into LOOP_ORDERS.
-        # Each part of SRAM is a ring of equal slots; the parts lie one after another.
-        ("slot_bytes", "i8", PART_COUNT),
-        ("slots", "i8", PART_COUNT),
+        # Each operand slot has a ring of equal tile buffers. The rings lie one after another in SRAM.
+        ("buffer_bytes", "i8", SLOT_COUNT),
+        ("buffer_count", "i8", SLOT_COUNT),
         ("footprint_bytes", "i8"),
         ("estimate", "f8"),
-        ("keeps", "u1", KEPT_PARTS),  # Loaded in the first turn of the loops that do not change it, and then reused.
-        ("staged", "u1", KEPT_PARTS),  # Kept, and loaded whole before the first step.
+        (
+            "keeps",
+            "u1",
+            KEPT_SLOT_COUNT,
+        ),  # Loaded in the first iteration of the loops that do not change it, and then reused.
+        ("staged", "u1", KEPT_SLOT_COUNT),  # Kept, and loaded whole before the first step.
         ("on_vector", "?"),
     ],
     align=True,
@@ -53,7 +57,7 @@ TRAFFIC_WEIGHT = 0.01
 
 @inlined
 def trips(kernel: Record, mapping: Record, axis: int) -> int:
-    """Turns of an axis's loop on one core."""
+    """The trip count of an axis's loop on one core."""
     return ceil_div(kernel.size[axis], mapping.tile[axis] * mapping.split[axis])
 
 
@@ -69,8 +73,8 @@ def describe_mapping(kernel: Record, mapping: Record) -> str:
     ]
     kept = [
         name
-        for part, name in ((INPUT, "input"), (WEIGHT, "weight"))
-        if mapping["keeps"][part] and mapping["slot_bytes"][part]
+        for slot, name in ((INPUT, "input"), (WEIGHT, "weight"))
+        if mapping["keeps"][slot] and mapping["buffer_bytes"][slot]
     ]
     words = ["vector" if mapping["on_vector"] else "array", " > ".join(loops) or "one tile"]
     if kept and loops:

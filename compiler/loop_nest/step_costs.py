@@ -1,46 +1,99 @@
-"""What one step of a loop nest costs. The estimate and the lowering both take it from here."""
+"""Which unit a kernel's work goes to, and in what shape. The units say what that shape costs.
+
+The estimate and the lowering take the cost of a step from here, and the roofline the bound that stands beside it.
+"""
 
 import numpy as np
 
-from compiler.loop_nest.kernel import ATTENTION, CHANNEL, DEPTH, INPUT, STREAM, WEIGHT, WIDTH
+from compiler.loop_nest.kernel import (
+    ATTENTION,
+    BATCH,
+    CHANNEL,
+    GROUP,
+    HEIGHT,
+    INPUT,
+    MATRIX,
+    REDUCTION,
+    STREAM,
+    WEIGHT,
+    WIDTH,
+    taps_of,
+)
 from simulator.support.jit import inlined
 from simulator.support.records import Record
-from simulator.units.systolic_array import array_cycles, product_latency_cycles
-from simulator.units.vector_unit import vector_cycles
+from simulator.units.systolic_array import array_cycles, least_array_cycles, peak_macs_per_cycle, product_latency_cycles
+from simulator.units.vector_unit import least_vector_cycles, vector_cycles
 
 
 @inlined
 def compute_cycles(
-    machine: Record, kernel: Record, on_vector: bool, groups: int, positions: int, channels: int, depth: int
+    machine: Record, kernel: Record, on_vector: bool, groups: int, positions: int, channels: int, reduction: int
 ) -> float:
     """For one step of the loop nest. On the vector unit this includes the fused ops."""
-    taps = kernel.window[0] * kernel.window[1]
     if on_vector:
         elements = groups * positions * channels
-        reduced = 0 if kernel.kind == STREAM else depth * taps
-        cycles = vector_cycles(machine, elements, reduced + kernel.simple_ops, kernel.special_ops)
-        if kernel.may_use_array:  # The chip's peak rate of multiply-accumulates is that of its arrays.
-            cycles = max(cycles, elements * reduced / (machine.rows * machine.cols * machine.arrays))
-        return cycles
+        terms = 0 if kernel.kind == STREAM else reduction * taps_of(kernel)
+        cycles = vector_cycles(machine, elements, terms + kernel.simple_ops, kernel.special_ops)
+        # The chip's peak rate of multiply-accumulates is that of its arrays, whichever unit does them.
+        return max(cycles, elements * terms / peak_macs_per_cycle(machine)) if kernel.may_use_array else cycles
     if kernel.kind == ATTENTION:
-        scoring = array_cycles(machine, groups, positions, kernel.row_elements, depth, False)
-        return scoring + array_cycles(machine, groups, positions, depth, channels, False)
-    if kernel.packs or machine.holds_sums:
-        depth, taps = depth * taps, 1
-    return array_cycles(machine, groups * taps, positions, depth, channels, kernel.packs)
+        scoring = array_cycles(machine, groups, positions, kernel.row_elements, reduction, False)
+        return scoring + array_cycles(machine, groups, positions, reduction, channels, False)
+    products, k = _as_products(machine, kernel, groups, reduction)
+    return array_cycles(machine, products, positions, k, channels, kernel.packs)
 
 
 @inlined
-def compute_latency_cycles(machine: Record, kernel: Record, positions: int, channels: int, depth: int) -> float:
+def least_compute_cycles(machine: Record, kernel: Record) -> tuple[float, float]:
+    """Bounds on how long a whole kernel keeps the arrays and the vector unit of its busiest core at work.
+
+    A kernel that may run on either is given to the faster.
+    """
+    size, cores = kernel.size, machine.cores
+    groups, positions, reduction = size[GROUP], size[BATCH] * size[HEIGHT] * size[WIDTH], size[REDUCTION]
+    elements = vector_elements(kernel) / cores
+    fused_ops = least_vector_cycles(machine, elements, kernel.simple_ops, kernel.special_ops)
+    if kernel.kind == ATTENTION:
+        scoring = least_array_cycles(machine, groups, positions, kernel.row_elements, reduction, False)
+        weighing = least_array_cycles(machine, groups, positions, reduction, size[CHANNEL], False)
+        return (scoring + weighing) / cores, fused_ops
+    if kernel.kind != MATRIX:
+        return 0.0, fused_ops
+    terms = reduction * taps_of(kernel)
+    on_vector = least_vector_cycles(machine, elements, terms + kernel.simple_ops, kernel.special_ops)
+    if not kernel.may_use_array:
+        return 0.0, on_vector
+    products, k = _as_products(machine, kernel, groups, reduction)
+    on_array = least_array_cycles(machine, products, positions, k, size[CHANNEL], kernel.packs) / cores
+    on_vector = max(on_vector, elements * terms / peak_macs_per_cycle(machine))
+    return (0.0, on_vector) if kernel.may_use_vector and on_vector < on_array else (on_array, fused_ops)
+
+
+@inlined
+def vector_elements(kernel: Record) -> float:
+    """What the kernel's `simple_ops` and `special_ops` are done on: its outputs or, in attention, its scores."""
+    size = kernel.size
+    rows = float(size[GROUP] * size[BATCH] * size[HEIGHT] * size[WIDTH])
+    return rows * size[REDUCTION if kernel.kind == ATTENTION else CHANNEL]
+
+
+@inlined
+def compute_latency_cycles(machine: Record, kernel: Record, positions: int, channels: int, reduction: int) -> float:
     """Of a matrix kernel's step on the arrays."""
-    return product_latency_cycles(machine, positions, depth * kernel.window[0] * kernel.window[1], channels)
+    return product_latency_cycles(machine, positions, reduction * taps_of(kernel), channels)
+
+
+@inlined
+def epilogue_cycles(machine: Record, kernel: Record, elements: int) -> float:
+    """Of the fused elementwise ops on the results of an output tile."""
+    return vector_cycles(machine, elements, kernel.simple_ops, kernel.special_ops)
 
 
 @inlined
 def softmax_cycles(machine: Record, kernel: Record, queries: int, keys: int) -> float:
     """A tile's share of an online softmax. With more keys to come, the sums so far are rescaled too."""
     cycles = vector_cycles(machine, queries * keys, kernel.simple_ops, kernel.special_ops)
-    return cycles + normalize_cycles(machine, kernel, queries) if keys < kernel.size[DEPTH] else cycles
+    return cycles + normalize_cycles(machine, kernel, queries) if keys < kernel.size[REDUCTION] else cycles
 
 
 @inlined
@@ -55,3 +108,11 @@ def stream_bytes(kernel: Record, mapping: Record, elements: int) -> tuple[int, i
     passes = 2 if mapping.tile[WIDTH] < kernel.row_elements else 1
     broadcast = kernel.dram_bytes_each[WEIGHT] if mapping.keeps[WEIGHT] else elements * kernel.expanded_bytes
     return int(np.ceil(passes * elements * kernel.dram_bytes_each[INPUT])), int(np.ceil(broadcast))
+
+
+@inlined
+def _as_products(machine: Record, kernel: Record, groups: int, reduction: int) -> tuple[int, int]:
+    """How many products, and their k. A window's taps either lengthen one product's sum, or are a product each."""
+    if kernel.packs or machine.holds_sums:
+        return groups, reduction * taps_of(kernel)
+    return groups * taps_of(kernel), reduction

@@ -1,87 +1,142 @@
-"""Writing commands: what the lowering of every kind of kernel shares."""
+"""Writing commands: what the lowering of every kind of kernel shares.
+
+Commands are numbered as they are written. A function that writes some takes the `count` so far, and gives the new one.
+A `row` is an entry of the tile table that `walk` fills: one core's tile in one step.
+"""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from compiler.loop_nest.kernel import PART_COUNT, transfer_cycles
-from simulator.program import LOAD, NONE, STORE, set_dependencies, write_command
+from compiler.loop_nest.kernel import REDUCTION, SLOT_COUNT
+from simulator.program import LOAD, MATMUL, NONE, STORE, VECTOR, set_dependencies, write_command
 from simulator.support.jit import inlined
 from simulator.support.records import Record
 
-# What a MATMUL or VECTOR command computes. Its addresses are those of these parts, or NONE for a part that it does
+# What a MATMUL or VECTOR command computes. Its addresses are those of these slots, or NONE for a slot that it does
 # not use or whose operands are all resident:
 #                 target           sources
-#   ACCUMULATE    SUMS             INPUT, WEIGHT, the sums so far (SUMS or PARTIAL)
+#   ACCUMULATE    ACCUMULATOR      INPUT, WEIGHT, the sums so far (ACCUMULATOR or SPILLED_SUMS)
 #   COMPLETE      OUTPUT           the same; the last step of a kernel that has no epilogue
-#   EPILOGUE      OUTPUT           SUMS, -, PER_CHANNEL, SIDE
-#   WHOLE_TILE    OUTPUT           INPUT, WEIGHT, PER_CHANNEL, SIDE; all on the vector unit
+#   EPILOGUE      OUTPUT           ACCUMULATOR, -, PER_CHANNEL, ELEMENTWISE_INPUT
+#   WHOLE_TILE    OUTPUT           INPUT, WEIGHT, PER_CHANNEL, ELEMENTWISE_INPUT; all on the vector unit
 #   SCORE         SCORES           INPUT, WEIGHT
-#   SOFTMAX       PROBABILITIES    SCORES, STATISTICS (which it updates), PER_CHANNEL, SIDE
-#   WEIGH         SUMS             PROBABILITIES, WEIGHT, the sums so far
-#   NORMALIZE     OUTPUT           SUMS, STATISTICS
+#   SOFTMAX       PROBABILITIES    SCORES, STATISTICS (which it updates), PER_CHANNEL, ELEMENTWISE_INPUT
+#   WEIGH         ACCUMULATOR      PROBABILITIES, WEIGHT, the sums so far
+#   NORMALIZE     OUTPUT           ACCUMULATOR, STATISTICS
 STAGES = ("accumulate", "complete", "epilogue", "whole_tile", "score", "softmax", "weigh", "normalize")
 ACCUMULATE, COMPLETE, EPILOGUE, WHOLE_TILE, SCORE, SOFTMAX, WEIGH, NORMALIZE = range(len(STAGES))
 
 
-class Writer(NamedTuple):
+class Emitter(NamedTuple):
     machine: Record
     kernel: Record
     mapping: Record
-    part_addresses: np.ndarray
+    slot_addresses: np.ndarray
     tiles: np.ndarray
+    rows_per_tile: int  # From a core's row for one output tile to its row for the next.
     commands: np.ndarray
 
 
 @inlined
-def lay_out_parts(mapping: Record, first_address: int, part_addresses: np.ndarray) -> None:
-    for part in range(PART_COUNT):
-        part_addresses[part] = first_address
-        first_address += mapping.slots[part] * mapping.slot_bytes[part]
+def lay_out_rings(mapping: Record, first_address: int, slot_addresses: np.ndarray) -> None:
+    for slot in range(SLOT_COUNT):
+        slot_addresses[slot] = first_address
+        first_address += mapping.buffer_count[slot] * mapping.buffer_bytes[slot]
 
 
 @inlined
-def address(writer: Writer, part: int, ring_place: int) -> int:
-    slots, slot_bytes = writer.mapping.slots[part], writer.mapping.slot_bytes[part]
-    if slot_bytes == 0:
+def address(emitter: Emitter, slot: int, ring_index: int) -> int:
+    """Of buffer number `ring_index` modulo the ring's length."""
+    length, buffer_bytes = emitter.mapping.buffer_count[slot], emitter.mapping.buffer_bytes[slot]
+    if buffer_bytes == 0:
         return NONE
-    slot = ring_place & (slots - 1) if slots <= 2 else np.int64(np.uint64(ring_place) % np.uint64(slots))
-    return writer.part_addresses[part] + slot * slot_bytes
+    buffer = ring_index & (length - 1) if length <= 2 else np.int64(np.uint64(ring_index) % np.uint64(length))
+    return emitter.slot_addresses[slot] + buffer * buffer_bytes
 
 
 @inlined
-def emit(
-    writer: Writer, count: int, row: int, opcode: int, part: int, busy_cycles: float, latency_cycles: float
-) -> Record:
-    """Starts command number `count`, for the tile in `row`."""
-    command, tile = writer.commands[count], writer.tiles[row]
-    write_command(command, opcode, part, busy_cycles, latency_cycles)
-    command.core, command.tile, command.repeat = tile.core, row, tile.repeat
+def completes_sum(kernel: Record, tile: Record) -> bool:
+    """Whether the tile is the last along the reduction."""
+    return tile.start[REDUCTION] + tile.size[REDUCTION] == kernel.size[REDUCTION]
+
+
+@inlined
+def emit_matmul(emitter: Emitter, count: int, row: int, stage: int, cycles: float, latency_cycles: float) -> Record:
+    """Starts command number `count`. The caller gives it addresses and dependencies, and counts it."""
+    command = _start(emitter, count, row, MATMUL, cycles, latency_cycles)
+    command.stage = stage
+    return command
+
+
+@inlined
+def emit_vector(emitter: Emitter, count: int, row: int, stage: int, cycles: float) -> Record:
+    """As above."""
+    command = _start(emitter, count, row, VECTOR, cycles, 0.0)
+    command.stage = stage
     return command
 
 
 @inlined
 def emit_load(
-    writer: Writer, count: int, row: int, part: int, ring_place: int, size_bytes: int, run: int, first: int, second: int
+    emitter: Emitter,
+    count: int,
+    row: int,
+    slot: int,
+    ring_index: int,
+    size_bytes: int,
+    cycles: float,
+    after: tuple[int, int],
 ) -> int:
-    """A load that waits for two commands, unless there is nothing to load. Gives the new count."""
+    """Writes nothing if there is nothing to load."""
     if size_bytes == 0:
         return count
-    cycles = transfer_cycles(writer.machine, writer.kernel, part, size_bytes, run)
-    command = emit(writer, count, row, LOAD, part, cycles, writer.machine.dram_latency_cycles)
-    command.size_bytes, command.target = size_bytes, address(writer, part, ring_place)
-    set_dependencies(command, first, second)
+    command = _start(emitter, count, row, LOAD, cycles, emitter.machine.dram_latency_cycles)
+    command.operand_slot, command.size_bytes, command.target = slot, size_bytes, address(emitter, slot, ring_index)
+    set_dependencies(command, after[0], after[1])
     return count + 1
 
 
 @inlined
-def emit_store(writer: Writer, count: int, row: int, part: int, size_bytes: int, cycles: float) -> int:
+def emit_store(emitter: Emitter, count: int, row: int, slot: int, size_bytes: int, cycles: float) -> int:
     """Stores a tile once it is finished."""
     if size_bytes == 0:
         return count
-    tile = writer.tiles[row]
-    command = emit(writer, count, row, STORE, part, cycles, writer.machine.dram_latency_cycles)
-    command.size_bytes, command.sources[0] = size_bytes, address(writer, part, tile.output_number)
+    tile = emitter.tiles[row]
+    command = _start(emitter, count, row, STORE, cycles, emitter.machine.dram_latency_cycles)
+    command.operand_slot, command.size_bytes = slot, size_bytes
+    command.sources[0] = address(emitter, slot, tile.output_number)
     set_dependencies(command, tile.finished, NONE)
     tile.stored = count
     return count + 1
+
+
+# A core's latest command of each kind, as of a row. Before the first row there is none.
+
+
+@inlined
+def last_scored(emitter: Emitter, row: int) -> int:
+    return emitter.tiles[row].scored if row >= 0 else NONE
+
+
+@inlined
+def last_computed(emitter: Emitter, row: int) -> int:
+    return emitter.tiles[row].computed if row >= 0 else NONE
+
+
+@inlined
+def last_finished(emitter: Emitter, row: int) -> int:
+    return emitter.tiles[row].finished if row >= 0 else NONE
+
+
+@inlined
+def last_stored(emitter: Emitter, row: int) -> int:
+    return emitter.tiles[row].stored if row >= 0 else NONE
+
+
+@inlined
+def _start(emitter: Emitter, count: int, row: int, opcode: int, busy_cycles: float, latency_cycles: float) -> Record:
+    command, tile = emitter.commands[count], emitter.tiles[row]
+    write_command(command, opcode, busy_cycles, latency_cycles)
+    command.core, command.tile, command.repeat = tile.core, row, tile.repeat
+    return command

@@ -1,27 +1,35 @@
-"""Lower: writes the commands of a mapping.
+"""The commands of matrix and stream kernels, as a software pipeline.
 
-With double buffering, a step's loads wait only for the step before last, whose buffers they take. A store is issued
-two steps after its tile, or at the end of the next tile, so that loads seldom queue behind one that is not ready.
+Here are five output tiles of one step each, with double buffering. L loads a tile's operands, M multiplies them, E is
+the epilogue of fused elementwise ops, and S stores the results.
 
-A `row` is an entry of the tile table that `walk` fills: one core's tile in one step.
+    order of issue    L0 M0 E0   L1 M1 E1   L2 S0 M2 E2   L3 S1 M3 E3   L4 S2 M4 E4   S3 S4
+                      '---- fill -------'   '------------ steady state -----------'   drain
+
+    bus       L0 L1    L2    S0 L3 S1 L4 S2    S3    S4
+    array        M0--- M1--- M2--- M3--- M4---
+    vector             E0    E1    E2    E3    E4            time ->
+
+A command waits for what it reads, and for the last reader of the buffer that it overwrites. With two buffers, L2 waits
+for M0, M2 for E0, and E2 for S0. The bus works in order, so a store is issued late: otherwise the next loads would
+queue behind one whose results are not ready. With one buffer nothing overlaps, and the order is L0 M0 E0 S0 L1.
 """
 
+from typing import NamedTuple
+
 from compiler.loop_nest.kernel import (
-    ATTENTION,
+    ACCUMULATOR,
     BATCH,
     CHANNEL,
-    DEPTH,
+    ELEMENTWISE_INPUT,
     GROUP,
     HEIGHT,
-    HOST_TRIP,
     INPUT,
     OUTPUT,
-    PARTIAL,
     PER_CHANNEL,
-    SIDE,
+    REDUCTION,
+    SPILLED_SUMS,
     STREAM,
-    SUM_BYTES,
-    SUMS,
     UNBROKEN,
     WEIGHT,
     WIDTH,
@@ -34,205 +42,250 @@ from compiler.loop_nest.kernel import (
     weight_tile,
 )
 from compiler.loop_nest.mapping import SPILLING
-from compiler.loop_nest.step_costs import compute_cycles, compute_latency_cycles, stream_bytes
-from compiler.lowering.attention import lower_attention
+from compiler.loop_nest.step_costs import compute_cycles, compute_latency_cycles, epilogue_cycles, stream_bytes
 from compiler.lowering.emit import (
     ACCUMULATE,
     COMPLETE,
     EPILOGUE,
     WHOLE_TILE,
-    Writer,
+    Emitter,
     address,
-    emit,
+    completes_sum,
     emit_load,
+    emit_matmul,
     emit_store,
-    lay_out_parts,
+    emit_vector,
+    last_computed,
+    last_finished,
+    last_stored,
 )
-from compiler.lowering.walk import walk
-from compiler.mapper.workspace import Workspace
-from simulator.program import HOST, LOAD, MATMUL, NONE, VECTOR, set_addresses, set_dependencies, write_command
+from simulator.data_types import ACCUMULATOR_BYTES
+from simulator.program import NONE, set_addresses, set_dependencies
 from simulator.support.jit import inlined, internal
 from simulator.support.records import Record
-from simulator.units.dram import dram_cycles
-from simulator.units.vector_unit import vector_cycles
+from simulator.units.dram import contiguous_cycles
+
+
+class Loaded(NamedTuple):
+    """The loads that a step's computing waits for, or NONE."""
+
+    operands: int  # The last load of what is multiplied.
+    everything: int  # The last load of all, with what the epilogue reads.
 
 
 @internal
-def lower(
-    machine: Record, kernel: Record, mapping: Record, first_address: int, fast_forward: bool, work: Workspace
-) -> int:
-    """Fills the workspace's tiles and commands, and gives the number of commands."""
-    if kernel.kind == HOST_TRIP:
-        size_bytes = tile_bytes(kernel, INPUT, kernel.size[WIDTH]) + tile_bytes(kernel, OUTPUT, kernel.size[WIDTH])
-        write_command(
-            work.commands[0], HOST, INPUT, size_bytes * machine.host_cycles_per_byte, machine.host_latency_cycles
-        )
-        work.commands[0].size_bytes = size_bytes
-        return 1
-    rows, rows_per_tile = walk(machine, kernel, mapping, fast_forward, work.loops, work.tiles)
-    lay_out_parts(mapping, first_address, work.part_addresses)
-    writer = Writer(machine, kernel, mapping, work.part_addresses, work.tiles, work.commands)
-    if kernel.kind == ATTENTION:
-        return lower_attention(writer, rows, rows_per_tile)
-    return _lower_tiles(writer, rows, rows_per_tile)
+def lower_tiled(emitter: Emitter, rows: int) -> int:
+    # Prologue: the operands that come whole, before the first step.
+    count = _stage_operands(emitter, rows) if emitter.mapping.staged[INPUT] or emitter.mapping.staged[WEIGHT] else 0
+    last_staged = count - 1 if count > 0 else NONE
 
-
-@internal
-def _lower_tiles(writer: Writer, rows: int, rows_per_tile: int) -> int:
-    machine, kernel, tiles = writer.machine, writer.kernel, writer.tiles
-    buffers = machine.buffer_depth
-    store_lag = (buffers - 1) * (2 * rows_per_tile if rows_per_tile == machine.cores else rows_per_tile)
-    count = _stage_operands(writer, rows) if writer.mapping.staged[INPUT] or writer.mapping.staged[WEIGHT] else 0
-    staged = count - 1 if count > 0 else NONE
-    for row in range(rows + max(store_lag, 1)):
-        first = count
-        if row < rows:
-            tile = tiles[row]
-            tile.computed = tiles[row - machine.cores].computed if row >= machine.cores else NONE
-            tile.finished = tiles[row - rows_per_tile].finished if row >= rows_per_tile else NONE
-        if store_lag == 0 and row > 0:
-            count = first = _store(writer, count, row - 1, rows_per_tile)
-        # The step and the output tile whose buffers this one takes over.
-        buffers_free = tiles[row - buffers * machine.cores].computed if row >= buffers * machine.cores else NONE
-        earlier = row - buffers * rows_per_tile
-        operands_loaded = sides_loaded = NONE
-        if row < rows and not tiles[row].idle:
-            count = _load_operands(writer, count, row, False, buffers_free)
-            operands_loaded = count - 1 if count > first else staged
-            if _is_last_depth(kernel, tiles[row]):
-                count = _load_sides(writer, count, row, tiles[earlier].finished if earlier >= 0 else NONE)
-            sides_loaded = count - 1 if count > first else staged
-        if store_lag > 0 and row >= store_lag:
-            count = _store(writer, count, row - store_lag, rows_per_tile)
-        if row < rows and not tiles[row].idle:
-            count = _compute(writer, count, row, earlier, rows_per_tile, operands_loaded, sides_loaded)
-    return count
-
-
-@internal
-def _stage_operands(writer: Writer, rows: int) -> int:
-    count = 0
+    # Fill and steady state. They differ only in that the first rows have no earlier tile to store.
+    store_lag = _store_lag(emitter)
     for row in range(rows):
-        if not writer.tiles[row].idle:
-            count = _load_operands(writer, count, row, True, NONE)
-    for index in range(count):
-        writer.commands[index].paces = True
+        tile = emitter.tiles[row]
+        tile.computed = last_computed(emitter, row - emitter.machine.cores)
+        tile.finished = last_finished(emitter, row - emitter.rows_per_tile)
+        count, loaded = _load(emitter, count, row, last_staged)
+        if 0 < store_lag <= row:
+            count = _store(emitter, count, row - store_lag)
+        if not tile.idle:
+            count = _compute(emitter, count, row, loaded)
+        if store_lag == 0:
+            count = _store(emitter, count, row)
+
+    # Drain: the stores that are still owed.
+    for row in range(max(rows - store_lag, 0), rows):
+        count = _store(emitter, count, row)
     return count
 
 
 @inlined
-def _load_operands(writer: Writer, count: int, row: int, staged: bool, buffers_free: int) -> int:
-    machine, kernel, tile = writer.machine, writer.kernel, writer.tiles[row]
-    groups, batch, depth = tile.size[GROUP], tile.size[BATCH], tile.size[DEPTH]
+def _store_lag(emitter: Emitter) -> int:
+    """How many rows late a store is issued: two steps where each step makes a tile, and else one whole tile."""
+    if emitter.machine.buffer_depth == 1:
+        return 0
+    each_step_makes_a_tile = emitter.rows_per_tile == emitter.machine.cores
+    return 2 * emitter.rows_per_tile if each_step_makes_a_tile else emitter.rows_per_tile
+
+
+@inlined
+def _previous_tenant(emitter: Emitter, row: int) -> int:
+    """The same step of the output tile whose accumulator and output buffer this row takes over. It may be negative."""
+    return row - emitter.machine.buffer_depth * emitter.rows_per_tile
+
+
+@inlined
+def _later_transfer(first: int, second: int) -> int:
+    """Transfers finish in the order of their numbers, so to wait for the later is to wait for both. NONE is lowest."""
+    return max(first, second)
+
+
+@internal
+def _stage_operands(emitter: Emitter, rows: int) -> int:
+    count = 0
+    for row in range(rows):
+        if not emitter.tiles[row].idle:
+            count = _load_operands(emitter, count, row, True, NONE)
+    for index in range(count):  # So that fast-forwarding repeats each of them too.
+        emitter.commands[index].ends_step = True
+    return count
+
+
+@inlined
+def _load(emitter: Emitter, count: int, row: int, last_staged: int) -> tuple[int, Loaded]:
+    machine, tile, first = emitter.machine, emitter.tiles[row], count
+    if tile.idle:
+        return count, Loaded(NONE, NONE)
+    operand_buffers_free = last_computed(emitter, row - machine.buffer_depth * machine.cores)
+    count = _load_operands(emitter, count, row, False, operand_buffers_free)
+    if emitter.mapping.order == SPILLING and tile.start[REDUCTION] > 0:
+        size_bytes = _outputs(emitter.kernel, tile)[0] * ACCUMULATOR_BYTES
+        cycles, after = contiguous_cycles(machine, size_bytes), (operand_buffers_free, NONE)
+        count = emit_load(emitter, count, row, SPILLED_SUMS, tile.output_number, size_bytes, cycles, after)
+    operands = count - 1 if count > first else last_staged
+    if completes_sum(emitter.kernel, tile):
+        count = _load_epilogue_inputs(emitter, count, row, last_finished(emitter, _previous_tenant(emitter, row)))
+    return count, Loaded(operands, count - 1 if count > first else last_staged)
+
+
+@inlined
+def _load_operands(emitter: Emitter, count: int, row: int, staged: bool, buffers_free: int) -> int:
+    """The row's weights and inputs that are not in SRAM yet: either those that are staged, or the others."""
+    kernel, mapping, tile = emitter.kernel, emitter.mapping, emitter.tiles[row]
+    groups, batch, reduction = tile.size[GROUP], tile.size[BATCH], tile.size[REDUCTION]
     if kernel.kind == STREAM:
-        input_bytes, weight_bytes = stream_bytes(kernel, writer.mapping, tile.size[WIDTH])
+        input_bytes, weight_bytes = stream_bytes(kernel, mapping, tile.size[WIDTH])
         input_run = weight_run = UNBROKEN
     else:
         height = input_extent(kernel, HEIGHT, tile.start[HEIGHT], tile.size[HEIGHT])
         width = input_extent(kernel, WIDTH, tile.start[WIDTH], tile.size[WIDTH])
-        inputs, input_run = input_tile(kernel, groups, batch, height, width, depth)
-        weights, weight_run = weight_tile(kernel, groups, tile.size[CHANNEL], depth)
+        inputs, input_run = input_tile(kernel, groups, batch, height, width, reduction)
+        weights, weight_run = weight_tile(kernel, groups, tile.size[CHANNEL], reduction)
         input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs), tile_bytes(kernel, WEIGHT, weights)
     if staged:  # The whole operand comes, so it is read in the order in which it lies.
         input_run = weight_run = UNBROKEN
-    if tile.loads[WEIGHT] and writer.mapping.staged[WEIGHT] == staged:
-        count = emit_load(
-            writer, count, row, WEIGHT, tile.ring_place[WEIGHT], weight_bytes, weight_run, buffers_free, NONE
-        )
-    if tile.loads[INPUT] and writer.mapping.staged[INPUT] == staged:
-        count = emit_load(writer, count, row, INPUT, tile.ring_place[INPUT], input_bytes, input_run, buffers_free, NONE)
-    if writer.mapping.order == SPILLING and tile.start[DEPTH] > 0 and not staged:
-        size_bytes = _outputs(kernel, tile)[0] * SUM_BYTES
-        cycles = dram_cycles(machine, float(size_bytes), float(size_bytes))
-        command = emit(writer, count, row, LOAD, PARTIAL, cycles, machine.dram_latency_cycles)
-        command.size_bytes, command.target = size_bytes, address(writer, PARTIAL, tile.output_number)
-        set_dependencies(command, buffers_free, NONE)
-        count += 1
+    if tile.loads[WEIGHT] and mapping.staged[WEIGHT] == staged:
+        count = _load_tile(emitter, count, row, WEIGHT, tile.ring_index[WEIGHT], weight_bytes, weight_run, buffers_free)
+    if tile.loads[INPUT] and mapping.staged[INPUT] == staged:
+        count = _load_tile(emitter, count, row, INPUT, tile.ring_index[INPUT], input_bytes, input_run, buffers_free)
     return count
 
 
 @inlined
-def _load_sides(writer: Writer, count: int, row: int, buffers_free: int) -> int:
-    kernel, tile = writer.kernel, writer.tiles[row]
+def _load_epilogue_inputs(emitter: Emitter, count: int, row: int, buffers_free: int) -> int:
+    kernel, tile = emitter.kernel, emitter.tiles[row]
     if tile.loads[PER_CHANNEL]:
         size_bytes = tile_bytes(kernel, PER_CHANNEL, tile.size[GROUP] * tile.size[CHANNEL])
-        count = emit_load(
-            writer, count, row, PER_CHANNEL, tile.ring_place[PER_CHANNEL], size_bytes, UNBROKEN, buffers_free, NONE
-        )
+        ring_index = tile.ring_index[PER_CHANNEL]
+        count = _load_tile(emitter, count, row, PER_CHANNEL, ring_index, size_bytes, UNBROKEN, buffers_free)
     elements, run = _outputs(kernel, tile)
-    return emit_load(
-        writer, count, row, SIDE, tile.output_number, tile_bytes(kernel, SIDE, elements), run, buffers_free, NONE
-    )
+    size_bytes = tile_bytes(kernel, ELEMENTWISE_INPUT, elements)
+    return _load_tile(emitter, count, row, ELEMENTWISE_INPUT, tile.output_number, size_bytes, run, buffers_free)
 
 
 @inlined
-def _compute(
-    writer: Writer, count: int, row: int, earlier: int, rows_per_tile: int, operands_loaded: int, sides_loaded: int
+def _load_tile(
+    emitter: Emitter, count: int, row: int, slot: int, ring_index: int, size_bytes: int, run: int, buffer_free: int
 ) -> int:
-    machine, kernel, mapping, tiles = writer.machine, writer.kernel, writer.mapping, writer.tiles
-    tile, spilling = tiles[row], mapping.order == SPILLING
-    positions = tile.size[BATCH] * tile.size[HEIGHT] * tile.size[WIDTH]
-    cycles = compute_cycles(
-        machine, kernel, mapping.on_vector, tile.size[GROUP], positions, tile.size[CHANNEL], tile.size[DEPTH]
-    )
-    inputs, weights = address(writer, INPUT, tile.ring_place[INPUT]), address(writer, WEIGHT, tile.ring_place[WEIGHT])
-    per_channel, sides = (
-        address(writer, PER_CHANNEL, tile.ring_place[PER_CHANNEL]),
-        address(writer, SIDE, tile.output_number),
-    )
-    sums, output = address(writer, SUMS, tile.output_number), address(writer, OUTPUT, tile.output_number)
-    last = _is_last_depth(kernel, tile)
-    # Transfers finish in order, so waiting for the later of two is waiting for both.
-    output_free = tiles[earlier].stored if earlier >= 0 and (last or spilling) else NONE
+    cycles = transfer_cycles(emitter.machine, emitter.kernel, slot, size_bytes, run)
+    return emit_load(emitter, count, row, slot, ring_index, size_bytes, cycles, (buffer_free, NONE))
 
+
+@inlined
+def _compute(emitter: Emitter, count: int, row: int, loaded: Loaded) -> int:
+    """The step's one command on the array or the vector unit and, after the array's last, the epilogue."""
+    machine, kernel, mapping, tile = emitter.machine, emitter.kernel, emitter.mapping, emitter.tiles[row]
+    cycles = compute_cycles(
+        machine, kernel, mapping.on_vector, tile.size[GROUP], _positions(tile), tile.size[CHANNEL], tile.size[REDUCTION]
+    )
+    is_stored = _is_stored(emitter, tile)
+    output_free = last_stored(emitter, _previous_tenant(emitter, row)) if is_stored else NONE
     if mapping.on_vector:
-        command = emit(writer, count, row, VECTOR, WHOLE_TILE, cycles, 0.0)
-        set_addresses(command, output, inputs, weights, per_channel, sides)
-        set_dependencies(command, max(sides_loaded, output_free), NONE)
+        command = emit_vector(emitter, count, row, WHOLE_TILE, cycles)
+        _set_elementwise_addresses(
+            emitter, command, tile, _ring_address(emitter, INPUT, tile), _ring_address(emitter, WEIGHT, tile)
+        )
+        set_dependencies(command, _later_transfer(loaded.everything, output_free), NONE)
     else:
-        completes = last and not has_epilogue(kernel)
-        so_far = address(writer, PARTIAL, tile.output_number) if spilling else sums
-        latency = compute_latency_cycles(machine, kernel, positions, tile.size[CHANNEL], tile.size[DEPTH])
-        command = emit(writer, count, row, MATMUL, COMPLETE if completes else ACCUMULATE, cycles, latency)
-        set_addresses(
-            command, output if completes else sums, inputs, weights, so_far if tile.start[DEPTH] > 0 else NONE, NONE
-        )
-        sums_free = NONE
-        if has_epilogue(kernel) and earlier >= 0 and (spilling or tile.start[DEPTH] == 0):
-            sums_free = tiles[earlier + rows_per_tile - machine.cores].finished
-        set_dependencies(
-            command, max(operands_loaded, output_free) if completes or spilling else operands_loaded, sums_free
-        )
-    command.paces = tile.core == 0
+        command = _multiply(emitter, count, row, cycles, loaded.operands, output_free)
+    command.ends_step = tile.core == 0
     tile.computed = count
     count += 1
 
-    if last and has_epilogue(kernel) and not mapping.on_vector:
-        cycles = vector_cycles(machine, _outputs(kernel, tile)[0], kernel.simple_ops, kernel.special_ops)
-        command = emit(writer, count, row, VECTOR, EPILOGUE, cycles, 0.0)
-        set_addresses(command, output, sums, NONE, per_channel, sides)
-        set_dependencies(command, tile.computed, max(sides_loaded, output_free))
+    if completes_sum(kernel, tile) and has_epilogue(kernel) and not mapping.on_vector:
+        command = emit_vector(
+            emitter, count, row, EPILOGUE, epilogue_cycles(machine, kernel, _outputs(kernel, tile)[0])
+        )
+        _set_elementwise_addresses(emitter, command, tile, address(emitter, ACCUMULATOR, tile.output_number), NONE)
+        set_dependencies(command, tile.computed, _later_transfer(loaded.everything, output_free))
         count += 1
-    if last or spilling:
+    if is_stored:
         tile.finished = count - 1
     return count
 
 
 @inlined
-def _store(writer: Writer, count: int, row: int, rows_per_tile: int) -> int:
-    machine, kernel, tile = writer.machine, writer.kernel, writer.tiles[row]
-    tile.stored = writer.tiles[row - rows_per_tile].stored if row >= rows_per_tile else NONE
-    last = _is_last_depth(kernel, tile)
-    if tile.idle or not (last or writer.mapping.order == SPILLING):
+def _multiply(emitter: Emitter, count: int, row: int, cycles: float, operands_loaded: int, output_free: int) -> Record:
+    machine, kernel, tile = emitter.machine, emitter.kernel, emitter.tiles[row]
+    spilling, starts_sum = emitter.mapping.order == SPILLING, tile.start[REDUCTION] == 0
+    writes_output = completes_sum(kernel, tile) and not has_epilogue(kernel)
+    latency = compute_latency_cycles(machine, kernel, _positions(tile), tile.size[CHANNEL], tile.size[REDUCTION])
+    command = emit_matmul(emitter, count, row, COMPLETE if writes_output else ACCUMULATE, cycles, latency)
+
+    target = address(emitter, OUTPUT if writes_output else ACCUMULATOR, tile.output_number)
+    so_far = NONE if starts_sum else address(emitter, SPILLED_SUMS if spilling else ACCUMULATOR, tile.output_number)
+    inputs, weights = _ring_address(emitter, INPUT, tile), _ring_address(emitter, WEIGHT, tile)
+    set_addresses(command, target, inputs, weights, so_far, NONE)
+
+    # Its target was last read by a store, if it is an output buffer or spilled sums, and else by an epilogue.
+    transfers = _later_transfer(operands_loaded, output_free) if writes_output or spilling else operands_loaded
+    tenant, accumulator_free = _previous_tenant(emitter, row), NONE
+    if has_epilogue(kernel) and tenant >= 0 and (spilling or starts_sum):
+        tenants_last_step = tenant + emitter.rows_per_tile - machine.cores
+        accumulator_free = last_finished(emitter, tenants_last_step)
+    set_dependencies(command, transfers, accumulator_free)
+    return command
+
+
+@inlined
+def _set_elementwise_addresses(emitter: Emitter, command: Record, tile: Record, first: int, second: int) -> None:
+    """Of a command that applies the fused ops, and so writes the output."""
+    output, residuals = (
+        address(emitter, OUTPUT, tile.output_number),
+        address(emitter, ELEMENTWISE_INPUT, tile.output_number),
+    )
+    set_addresses(command, output, first, second, _ring_address(emitter, PER_CHANNEL, tile), residuals)
+
+
+@inlined
+def _store(emitter: Emitter, count: int, row: int) -> int:
+    machine, kernel, tile = emitter.machine, emitter.kernel, emitter.tiles[row]
+    tile.stored = last_stored(emitter, row - emitter.rows_per_tile)
+    if tile.idle or not _is_stored(emitter, tile):
         return count
     elements, run = _outputs(kernel, tile)
-    if last:
+    if completes_sum(kernel, tile):
         size_bytes = tile_bytes(kernel, OUTPUT, elements)
-        return emit_store(
-            writer, count, row, OUTPUT, size_bytes, transfer_cycles(machine, kernel, OUTPUT, size_bytes, run)
-        )
-    size_bytes = elements * SUM_BYTES
-    return emit_store(writer, count, row, SUMS, size_bytes, dram_cycles(machine, float(size_bytes), float(size_bytes)))
+        cycles = transfer_cycles(machine, kernel, OUTPUT, size_bytes, run)
+        return emit_store(emitter, count, row, OUTPUT, size_bytes, cycles)
+    size_bytes = elements * ACCUMULATOR_BYTES
+    return emit_store(emitter, count, row, ACCUMULATOR, size_bytes, contiguous_cycles(machine, size_bytes))
+
+
+@inlined
+def _is_stored(emitter: Emitter, tile: Record) -> bool:
+    """Whether the step's results leave the core's buffers: as outputs, or as spilled sums."""
+    return completes_sum(emitter.kernel, tile) or emitter.mapping.order == SPILLING
+
+
+@inlined
+def _ring_address(emitter: Emitter, slot: int, tile: Record) -> int:
+    return address(emitter, slot, tile.ring_index[slot])
+
+
+@inlined
+def _positions(tile: Record) -> int:
+    return tile.size[BATCH] * tile.size[HEIGHT] * tile.size[WIDTH]
 
 
 @inlined
@@ -240,8 +293,3 @@ def _outputs(kernel: Record, tile: Record) -> tuple[int, int]:
     return output_tile(
         kernel, OUTPUT, tile.size[GROUP], tile.size[BATCH], tile.size[HEIGHT], tile.size[WIDTH], tile.size[CHANNEL]
     )
-
-
-@inlined
-def _is_last_depth(kernel: Record, tile: Record) -> bool:
-    return tile.start[DEPTH] + tile.size[DEPTH] == kernel.size[DEPTH]

@@ -1,25 +1,31 @@
 """Walks a mapping's loop nest, and lists the tile of each core at each step.
 
-Fast-forwarding walks only a few turns of a long loop: enough to reach its steady state, a few that then stand
-for all the turns left out, and the last. So the walk has a bounded length, however many tiles a layer has.
+Fast-forwarding walks only a few iterations of a long loop: enough to reach its steady state, a few samples that then
+stand for all that are left out, and the last. So the walk has a bounded length, however many tiles a layer has.
+
+    iteration    0  1  2  3  4  5  6 ... 98  99
+                 warm-up  samples  left out   last
+    repeat       1  1  1  48 48               1
 """
 
 import numpy as np
 
-from compiler.loop_nest.kernel import ATTENTION, AXIS_COUNT, DEPTH, PER_CHANNEL, leaves_alone
-from compiler.loop_nest.mapping import KEPT_PARTS, LOOP_ORDERS, SPILLING, trips
+from compiler.loop_nest.kernel import ATTENTION, AXIS_COUNT, PER_CHANNEL, REDUCTION, is_invariant
+from compiler.loop_nest.mapping import KEPT_SLOT_COUNT, LOOP_ORDERS, SPILLING, trips
 from simulator.support.arithmetic import ceil_div
 from simulator.support.jit import inlined, internal
 from simulator.support.records import Record, record_type
 
-# Turns to warm up, and turns that stand for the rest. The pipeline fills in a few tiles and may then repeat every
-# second or third, so a loop needs the fewer turns the more tiles its body has.
-DEPTH_TURNS, KEY_TURNS = (2, 2), (5, 2)  # Attention's pipeline is deeper, but it has only three loops.
-ONE_STEP_BODY_TURNS, SHORT_BODY_TURNS, LONG_BODY_TURNS = (4, 6), (3, 2), (2, 1)
+# Iterations to warm up, and iterations to sample. The pipeline fills in a few tiles and may then repeat every second
+# or third, so a loop needs the fewer iterations the more tiles its body has. Attention's pipeline is deeper.
+REDUCTION_ITERATIONS, KEY_ITERATIONS = (2, 2), (5, 2)
+ONE_STEP_BODY_ITERATIONS, SHORT_BODY_ITERATIONS, LONG_BODY_ITERATIONS = (4, 6), (3, 2), (2, 1)
 SHORT_BODY_TILES = 4
 ALWAYS_WALKED_STEPS = 48  # A nest this short is walked in full.
 MOST_WALKED_STEPS = (
-    (sum(DEPTH_TURNS) + 1) * (sum(SHORT_BODY_TURNS) + 1) ** 2 * (sum(LONG_BODY_TURNS) + 1) ** (AXIS_COUNT - 3)
+    (sum(REDUCTION_ITERATIONS) + 1)
+    * (sum(SHORT_BODY_ITERATIONS) + 1) ** 2
+    * (sum(LONG_BODY_ITERATIONS) + 1) ** (AXIS_COUNT - 3)
 )
 
 LOOP = record_type(
@@ -28,19 +34,20 @@ LOOP = record_type(
         ("trips", "i8"),
         ("walked", "i8"),
         ("warm_up", "i8"),
-        ("standing_in", "i8"),
-        ("turn", "i8"),  # Among those walked.
-        ("ring_step", "i8", KEPT_PARTS),  # How far a turn moves each part's ring; REUSES where it loads nothing.
+        ("sampled", "i8"),
+        ("iteration", "i8"),  # Among those walked.
+        ("ring_step", "i8", KEPT_SLOT_COUNT),  # How far an iteration moves each ring; REUSES where it loads nothing.
     ]
 )
 REUSES = -1
 
+# A row of the tile table: what one core works on in one step. The rows of a step follow one another, by core.
 TILE = record_type(
     [
         ("start", "i8", AXIS_COUNT),
         ("size", "i8", AXIS_COUNT),
         ("repeat", "i8"),
-        ("ring_place", "i8", KEPT_PARTS),  # Counts the part's loads.
+        ("ring_index", "i8", KEPT_SLOT_COUNT),  # Counts the slot's loads.
         ("core", "i4"),
         ("step", "i8"),
         ("output_number", "i8"),  # Counts the output tiles walked; with spilling, the steps.
@@ -49,8 +56,8 @@ TILE = record_type(
         ("computed", "i4"),
         ("finished", "i4"),
         ("stored", "i4"),
-        ("loads", "u1", KEPT_PARTS),
-        ("idle", "?"),  # The axis has run out before this core's turn.
+        ("loads", "u1", KEPT_SLOT_COUNT),
+        ("idle", "?"),  # The axis has run out before this core.
     ],
     align=True,
 )
@@ -61,30 +68,30 @@ def walk(
     machine: Record, kernel: Record, mapping: Record, fast_forward: bool, loops: np.ndarray, tiles: np.ndarray
 ) -> tuple[int, int]:
     """Gives the number of rows, and the number from one output tile to the next."""
-    loop_count, steps_a_tile = _plan_loops(kernel, mapping, fast_forward, loops)
+    loop_count, steps_per_tile = _plan_loops(kernel, mapping, fast_forward, loops)
     count = step = 0
     while True:
         tile = tiles[count]
         _place_first_core(kernel, mapping, loops, loop_count, tile)
-        tile.step, tile.output_number = step, step // steps_a_tile
+        tile.step, tile.output_number = step, step // steps_per_tile
         for core in range(1, machine.cores):
             tiles[count + core] = tile
             _move_to_core(kernel, mapping, core, tiles[count + core])
         count += machine.cores
         step += 1
         level = 0
-        while level < loop_count and loops[level].turn == loops[level].walked - 1:
-            loops[level].turn = 0
+        while level < loop_count and loops[level].iteration == loops[level].walked - 1:
+            loops[level].iteration = 0
             level += 1
         if level == loop_count:
-            return count, steps_a_tile * machine.cores
-        loops[level].turn += 1
+            return count, steps_per_tile * machine.cores
+        loops[level].iteration += 1
 
 
 @inlined
 def _plan_loops(kernel: Record, mapping: Record, fast_forward: bool, loops: np.ndarray) -> tuple[int, int]:
-    """Lists the loops that turn, innermost first. Gives their number, and the steps walked for an output tile."""
-    count, steps_a_tile, body_tiles, steps = 0, 1, 1, 1.0
+    """Lists the loops that repeat, innermost first. Gives their number, and the steps walked for an output tile."""
+    count, steps_per_tile, body_tiles, steps = 0, 1, 1, 1.0
     for axis in range(AXIS_COUNT):
         steps *= trips(kernel, mapping, axis)
     fast_forward = fast_forward and steps > ALWAYS_WALKED_STEPS
@@ -94,31 +101,31 @@ def _plan_loops(kernel: Record, mapping: Record, fast_forward: bool, loops: np.n
         loop.trips = trips(kernel, mapping, loop.axis)
         if loop.trips == 1:
             continue
-        within_tile = loop.axis == DEPTH and mapping.order != SPILLING
-        turns = SHORT_BODY_TURNS if body_tiles <= SHORT_BODY_TILES else LONG_BODY_TURNS
-        turns = ONE_STEP_BODY_TURNS if count == 0 else turns
+        within_tile = loop.axis == REDUCTION and mapping.order != SPILLING
+        iterations = SHORT_BODY_ITERATIONS if body_tiles <= SHORT_BODY_TILES else LONG_BODY_ITERATIONS
+        iterations = ONE_STEP_BODY_ITERATIONS if count == 0 else iterations
         if within_tile:
-            turns = KEY_TURNS if kernel.kind == ATTENTION else DEPTH_TURNS
-        loop.warm_up, loop.standing_in = turns
-        loop.walked = min(loop.trips, loop.warm_up + loop.standing_in + 1) if fast_forward else loop.trips
-        loop.turn = 0
+            iterations = KEY_ITERATIONS if kernel.kind == ATTENTION else REDUCTION_ITERATIONS
+        loop.warm_up, loop.sampled = iterations
+        loop.walked = min(loop.trips, loop.warm_up + loop.sampled + 1) if fast_forward else loop.trips
+        loop.iteration = 0
         if within_tile:
-            steps_a_tile = loop.walked
+            steps_per_tile = loop.walked
         else:
             body_tiles *= loop.walked
         count += 1
-    for part in range(KEPT_PARTS):
+    for slot in range(KEPT_SLOT_COUNT):
         ring_step = 1
         for level in range(count):
             loop = loops[level]
-            if part == PER_CHANNEL and loop.axis == DEPTH:
-                loop.ring_step[part] = 0
-            elif mapping.keeps[part] and leaves_alone(kernel, loop.axis, part):
-                loop.ring_step[part] = REUSES
+            if slot == PER_CHANNEL and loop.axis == REDUCTION:
+                loop.ring_step[slot] = 0
+            elif mapping.keeps[slot] and is_invariant(kernel, loop.axis, slot):
+                loop.ring_step[slot] = REUSES
             else:
-                loop.ring_step[part] = ring_step
+                loop.ring_step[slot] = ring_step
                 ring_step *= loop.trips
-    return count, steps_a_tile
+    return count, steps_per_tile
 
 
 @inlined
@@ -126,21 +133,21 @@ def _place_first_core(kernel: Record, mapping: Record, loops: np.ndarray, loop_c
     tile.core, tile.idle, tile.repeat = 0, False, 1
     for axis in range(AXIS_COUNT):
         tile.start[axis], tile.size[axis] = 0, mapping.tile[axis]
-    for part in range(KEPT_PARTS):
-        tile.ring_place[part], tile.loads[part] = 0, True
+    for slot in range(KEPT_SLOT_COUNT):
+        tile.ring_index[slot], tile.loads[slot] = 0, True
     for level in range(loop_count):
         loop = loops[level]
-        index = loop.trips - 1 if loop.turn == loop.walked - 1 else loop.turn
-        if loop.walked < loop.trips and loop.warm_up <= loop.turn < loop.walked - 1:
+        index = loop.trips - 1 if loop.iteration == loop.walked - 1 else loop.iteration
+        if loop.walked < loop.trips and loop.warm_up <= loop.iteration < loop.walked - 1:
             rest = loop.trips - loop.warm_up - 1
-            tile.repeat *= ceil_div(rest - (loop.turn - loop.warm_up), loop.standing_in)
+            tile.repeat *= ceil_div(rest - (loop.iteration - loop.warm_up), loop.sampled)
         tile.start[loop.axis] = index * mapping.split[loop.axis] * mapping.tile[loop.axis]
         tile.size[loop.axis] = min(mapping.tile[loop.axis], kernel.size[loop.axis] - tile.start[loop.axis])
-        for part in range(KEPT_PARTS):
-            if loop.ring_step[part] != REUSES:
-                tile.ring_place[part] += index * loop.ring_step[part]
+        for slot in range(KEPT_SLOT_COUNT):
+            if loop.ring_step[slot] != REUSES:
+                tile.ring_index[slot] += index * loop.ring_step[slot]
             elif index > 0:
-                tile.loads[part] = False
+                tile.loads[slot] = False
 
 
 @inlined

@@ -1,60 +1,39 @@
-"""Tile sizes for streams and for attention, whose loop orders are fixed."""
+"""The mappings of attention, whose loop order is fixed: heads, then queries, then keys.
+
+With q queries (of all its heads) and k keys in a tile, a core's SRAM holds:
+
+    for an output tile    queries and results; q × value size sums; 2q statistics
+    for a step            q × k scores; q × k probabilities and q factors; keys and values; masks
+"""
 
 import numpy as np
 
 from compiler.loop_nest.kernel import (
+    ACCUMULATOR,
     CHANNEL,
+    ELEMENTWISE_INPUT,
     INPUT,
     OUTPUT,
     PER_CHANNEL,
     PROBABILITIES,
     SCORES,
-    SIDE,
     STATISTICS,
-    SUM_BYTES,
-    SUMS,
     UNBROKEN,
     WEIGHT,
-    WIDTH,
     tile_bytes,
     transfer_cycles,
 )
-from compiler.loop_nest.mapping import TRAFFIC_WEIGHT
-from compiler.loop_nest.step_costs import compute_cycles, normalize_cycles, softmax_cycles, stream_bytes
-from compiler.mapper.estimate import Loop, TileTimes, attention_step_cycles, nest_cycles
-from compiler.mapper.shortlist import candidate_of, enter, reserve
-from simulator.support.jit import internal
+from compiler.loop_nest.step_costs import compute_cycles, normalize_cycles, softmax_cycles
+from compiler.lowering.attention import steps_in_use
+from compiler.mapper.estimate import AttentionTimes, attention_estimate
+from compiler.mapper.shortlist import candidate_of, enter, reserve, ring_bytes
+from simulator.data_types import ACCUMULATOR_BYTES
+from simulator.support.arithmetic import ceil_div
+from simulator.support.jit import inlined, internal
 from simulator.support.records import Record
 from simulator.units.systolic_array import product_latency_cycles
 
-STATISTICS_A_QUERY = 2  # The running maximum and sum. Each tile of weights also carries the factor that rescales.
-
-
-@internal
-def try_stream_tile(
-    machine: Record, kernel: Record, search: Record, shortlist: np.ndarray, positions: Record, channels: Record
-) -> None:
-    candidate = candidate_of(shortlist)
-    elements, buffers = positions.inner, min(machine.buffer_depth, positions.trips)
-    candidate.tile[WIDTH] = elements
-    output_bytes = tile_bytes(kernel, OUTPUT, elements)
-    store = transfer_cycles(machine, kernel, OUTPUT, output_bytes, UNBROKEN) * positions.fill
-    compute = compute_cycles(machine, kernel, True, 1, elements, 1, 1) * positions.work_fill
-    for holds_broadcasts in (True, False):
-        candidate.keeps[WEIGHT] = holds_broadcasts
-        input_bytes, broadcast_bytes = stream_bytes(kernel, candidate, elements)
-        footprint = reserve(candidate, OUTPUT, buffers, output_bytes) + reserve(candidate, INPUT, buffers, input_bytes)
-        footprint += reserve(candidate, WEIGHT, 1 if holds_broadcasts else buffers, broadcast_bytes)
-        load = transfer_cycles(machine, kernel, INPUT, input_bytes, UNBROKEN) * positions.fill
-        broadcast = transfer_cycles(machine, kernel, WEIGHT, broadcast_bytes, UNBROKEN) * positions.copies
-        times = TileTimes(1, compute, 0.0, 0.0, store)
-        estimate = nest_cycles(
-            machine, times, 1, Loop(1, broadcast, holds_broadcasts), Loop(positions.trips, load, False)
-        )
-        if footprint <= search.budget_bytes and estimate < search.cutoff:
-            enter(machine, search, shortlist, estimate, positions, channels, 1)
-        if broadcast_bytes == 0:
-            break
+STATISTICS_PER_QUERY = 2  # The running maximum and the running sum.
 
 
 @internal
@@ -65,74 +44,98 @@ def try_attention_tile(
     shortlist: np.ndarray,
     positions: Record,
     heads: Record,
-    depths: np.ndarray,
+    key_choices: np.ndarray,
 ) -> None:
-    candidate = candidate_of(shortlist)
-    queries, tiles = heads.outer * positions.inner, heads.trips * positions.trips
-    fill, work_fill = heads.fill * positions.fill, heads.work_fill * positions.work_fill
-    buffers = min(machine.buffer_depth, tiles)
-    query_bytes, output_bytes = tile_bytes(kernel, INPUT, queries), tile_bytes(kernel, OUTPUT, queries)
-    room = (
-        search.budget_bytes
-        - reserve(candidate, INPUT, buffers, query_bytes)
-        - reserve(candidate, OUTPUT, buffers, output_bytes)
-    )
-    sums_bytes = reserve(candidate, SUMS, buffers, queries * kernel.size[CHANNEL] * SUM_BYTES)
-    room -= sums_bytes
-    room -= reserve(candidate, STATISTICS, buffers, queries * STATISTICS_A_QUERY * SUM_BYTES)
-    store = transfer_cycles(machine, kernel, OUTPUT, output_bytes, UNBROKEN)
-    ends = transfer_cycles(machine, kernel, INPUT, query_bytes, UNBROKEN) + store
-    candidate.keeps[INPUT] = True
-    for index in range(len(depths) if room > 0 else 0):
-        depth = depths[index]
-        keys, steps = depth.inner, tiles * depth.trips
-        # Keys, values and masks are in use for a step longer than scores, as the two products are staggered.
-        score_slots, load_slots = min(machine.buffer_depth, steps), min(2 * machine.buffer_depth - 1, steps)
-        key_bytes, shared_mask_bytes = (
-            tile_bytes(kernel, WEIGHT, heads.outer * keys),
-            tile_bytes(kernel, PER_CHANNEL, heads.outer * keys),
-        )
-        mask_bytes = tile_bytes(kernel, SIDE, queries * keys)
-        free = room - reserve(candidate, SCORES, score_slots, queries * keys * SUM_BYTES)
-        free -= reserve(candidate, PROBABILITIES, score_slots, queries * (keys * kernel.value_bytes + SUM_BYTES))
-        free -= reserve(candidate, PER_CHANNEL, load_slots, shared_mask_bytes) + reserve(
-            candidate, SIDE, load_slots, mask_bytes
-        )
-        if sums_bytes + score_slots * queries * keys * SUM_BYTES > machine.accumulator_bytes:
+    """Lists the promising mappings that have this tile of queries, from the fewest keys in a step to the most."""
+    candidate, tiles = candidate_of(shortlist), heads.trips * positions.trips
+    queries = heads.outer * positions.inner
+    room_bytes = search.budget_bytes - _reserve_for_tile(kernel, candidate, queries, min(machine.buffer_depth, tiles))
+    if room_bytes <= 0:
+        return
+    query_load = transfer_cycles(machine, kernel, INPUT, candidate.buffer_bytes[INPUT], UNBROKEN)
+    store = transfer_cycles(machine, kernel, OUTPUT, candidate.buffer_bytes[OUTPUT], UNBROKEN)
+    for index in range(len(key_choices)):
+        keys = key_choices[index]
+        steps = tiles * keys.trips
+        free_bytes = room_bytes - _reserve_for_step(machine, kernel, candidate, heads.outer, queries, keys.inner, steps)
+        if ring_bytes(candidate, ACCUMULATOR) + ring_bytes(candidate, SCORES) > machine.accumulator_bytes:
             break
-        all_keys = depth.trips + (2 * machine.buffer_depth - 2 if heads.trips > 1 else 0)
-        keeps_keys = machine.reuses_tiles and positions.trips > 1 and all_keys * key_bytes <= free
-        if reserve(candidate, WEIGHT, all_keys if keeps_keys else load_slots, key_bytes) > free:
+        if _reserve_keys(machine, kernel, candidate, positions, heads, keys, free_bytes) > free_bytes:
             continue
-        candidate.keeps[WEIGHT] = keeps_keys
-
-        latency = product_latency_cycles(machine, positions.inner, keys, heads.inner)
-        key_share = heads.fill * positions.copies * depth.fill
-        key_load = transfer_cycles(machine, kernel, WEIGHT, key_bytes, UNBROKEN) * key_share
-        load = transfer_cycles(machine, kernel, PER_CHANNEL, shared_mask_bytes, keys) * key_share
-        load += (transfer_cycles(machine, kernel, SIDE, mask_bytes, keys) * depth.fill + ends / depth.trips) * fill
-        products = (
-            compute_cycles(machine, kernel, False, heads.outer, positions.inner, heads.inner, keys)
-            * work_fill
-            * depth.work_fill
-        )
-        softmax = (
-            softmax_cycles(machine, kernel, queries, keys) * depth.fill
-            + normalize_cycles(machine, kernel, queries) / depth.trips
-        )
-        softmax *= fill / (heads.copies * positions.copies)
-        loading_steps = heads.trips * depth.trips if keeps_keys else steps
-        estimate = (
-            machine.launch_cycles + 2 * (machine.dram_latency_cycles + latency) + load + key_load + products + softmax
-        )
-        estimate += (loading_steps - 1) * attention_step_cycles(machine, products, softmax, latency, load + key_load)
-        estimate += (steps - loading_steps) * attention_step_cycles(machine, products, softmax, latency, load)
-        bus_cycles = steps * load + loading_steps * key_load
-        if load + key_load > max(products, softmax):  # Earlier tiles are still being stored while the last is computed.
-            hidden = min(
-                products + softmax + 2 * latency + machine.dram_latency_cycles, min(tiles - 1, 2) * store * fill
-            )
-            estimate = max(estimate - hidden, machine.launch_cycles + bus_cycles)
-        estimate += TRAFFIC_WEIGHT * bus_cycles
+        times = _step_times(machine, kernel, candidate, positions, heads, keys, query_load, store)
+        key_loading_steps = heads.trips * keys.trips if candidate.keeps[WEIGHT] else steps
+        estimate = attention_estimate(machine, times, tiles, steps, key_loading_steps)
         if estimate < search.cutoff:
-            enter(machine, search, shortlist, estimate, positions, heads, keys)
+            enter(machine, search, shortlist, estimate, positions, heads, keys.inner)
+
+
+@inlined
+def _reserve_for_tile(kernel: Record, candidate: Record, queries: int, buffers: int) -> int:
+    candidate.keeps[INPUT] = True
+    return (
+        reserve(candidate, INPUT, buffers, tile_bytes(kernel, INPUT, queries))
+        + reserve(candidate, OUTPUT, buffers, tile_bytes(kernel, OUTPUT, queries))
+        + reserve(candidate, ACCUMULATOR, buffers, queries * kernel.size[CHANNEL] * ACCUMULATOR_BYTES)
+        + reserve(candidate, STATISTICS, buffers, queries * STATISTICS_PER_QUERY * ACCUMULATOR_BYTES)
+    )
+
+
+@inlined
+def _reserve_for_step(
+    machine: Record, kernel: Record, candidate: Record, heads: int, queries: int, keys: int, steps: int
+) -> int:
+    """All but the keys and values. Each query's probabilities carry the factor that rescales its sums so far."""
+    score_buffers, mask_buffers = min(machine.buffer_depth, steps), min(steps_in_use(machine), steps)
+    probability_bytes = queries * (ceil_div(keys * kernel.input_bits, 8) + ACCUMULATOR_BYTES)
+    return (
+        reserve(candidate, SCORES, score_buffers, queries * keys * ACCUMULATOR_BYTES)
+        + reserve(candidate, PROBABILITIES, score_buffers, probability_bytes)
+        + reserve(candidate, PER_CHANNEL, mask_buffers, tile_bytes(kernel, PER_CHANNEL, heads * keys))
+        + reserve(candidate, ELEMENTWISE_INPUT, mask_buffers, tile_bytes(kernel, ELEMENTWISE_INPUT, queries * keys))
+    )
+
+
+@inlined
+def _reserve_keys(
+    machine: Record, kernel: Record, candidate: Record, positions: Record, heads: Record, keys: Record, free_bytes: int
+) -> int:
+    """All of a head's keys and values, if they fit and more queries will need them; else those of the steps in use."""
+    key_bytes = tile_bytes(kernel, WEIGHT, heads.outer * keys.inner)
+    next_heads_buffers = steps_in_use(machine) - 1 if heads.trips > 1 else 0
+    all_keys = keys.trips + next_heads_buffers
+    keeps = machine.reuses_tiles and positions.trips > 1 and all_keys * key_bytes <= free_bytes
+    candidate.keeps[WEIGHT] = keeps
+    streaming = min(steps_in_use(machine), heads.trips * positions.trips * keys.trips)
+    return reserve(candidate, WEIGHT, all_keys if keeps else streaming, key_bytes)
+
+
+@inlined
+def _step_times(
+    machine: Record,
+    kernel: Record,
+    candidate: Record,
+    positions: Record,
+    heads: Record,
+    keys: Record,
+    query_load: float,
+    store: float,
+) -> AttentionTimes:
+    """Of a full tile on one core, scaled to the average step. `query_load` and `store` are of a full tile."""
+    sizes, queries = candidate.buffer_bytes, heads.outer * positions.inner
+    query_scale = heads.data_scale * positions.data_scale
+    key_scale = heads.data_scale * positions.active_cores * keys.data_scale  # Each core loads its own copy.
+
+    shared_masks = transfer_cycles(machine, kernel, PER_CHANNEL, sizes[PER_CHANNEL], keys.inner) * key_scale
+    masks = transfer_cycles(machine, kernel, ELEMENTWISE_INPUT, sizes[ELEMENTWISE_INPUT], keys.inner) * keys.data_scale
+    queries_and_results = (query_load + store) / keys.trips
+    products = compute_cycles(machine, kernel, False, heads.outer, positions.inner, heads.inner, keys.inner)
+    softmax = softmax_cycles(machine, kernel, queries, keys.inner) * keys.data_scale
+    normalizing = normalize_cycles(machine, kernel, queries) / keys.trips
+    return AttentionTimes(
+        products_cycles=products * (heads.time_scale * positions.time_scale) * keys.time_scale,
+        latency_cycles=product_latency_cycles(machine, positions.inner, keys.inner, heads.inner),
+        softmax_cycles=(softmax + normalizing) * (query_scale / (heads.active_cores * positions.active_cores)),
+        key_load_cycles=transfer_cycles(machine, kernel, WEIGHT, sizes[WEIGHT], UNBROKEN) * key_scale,
+        other_bus_cycles=shared_masks + (masks + queries_and_results) * query_scale,
+        store_cycles=store * query_scale,
+    )

@@ -1,8 +1,13 @@
 """How long a mapping will take, in closed form, so that only the most promising need be simulated.
 
-In steady state a pipeline turns at the pace of its slowest circle of dependencies: a unit waiting for itself, or a
-buffer going round from being filled to being free again. Each term below is one such circle in the programs that
-`lowering` writes, divided by the number of tiles that are on their way round it at once.
+A kernel is a software pipeline; `lowering/tiled.py` draws it. In steady state, the time from one tile to the next (the
+initiation interval) is the largest of two kinds of bound:
+
+    resource      the time for which a tile holds one unit
+    recurrence    the length of a cycle of dependencies / the number of tiles that the cycle spans
+
+A buffer makes a recurrence, as it is filled, read and filled again; with two buffers, that spans two tiles. Every
+time here is in cycles and comes from the units' own functions. This file only puts them together.
 """
 
 from typing import NamedTuple
@@ -10,104 +15,175 @@ from typing import NamedTuple
 from compiler.loop_nest.mapping import TRAFFIC_WEIGHT
 from simulator.support.jit import inlined
 from simulator.support.records import Record
+from simulator.units.dram import with_latency
+
+TWO_BUFFERS = 2
 
 
 class TileTimes(NamedTuple):
-    """Cycles for an average output tile."""
+    """Of an average output tile."""
 
-    steps: int  # Along the depth.
-    compute: float  # Of one step.
-    latency: float  # Of the unit that computes.
-    epilogue: float
-    closing: float  # On the bus, once for each tile: its store and what its epilogue reads.
+    steps: int  # Along the reduction.
+    compute_cycles: float  # Of one step.
+    latency_cycles: float  # Of the unit that computes.
+    epilogue_cycles: float
+    writeback_cycles: float  # On the bus, once for each tile: its store, and the loads of what its epilogue reads.
 
 
 class Loop(NamedTuple):
     """A loop over output tiles, and the operand that it changes."""
 
     trips: int
-    load: float  # Of that operand, in a step.
-    keeps: bool  # If so, it is loaded only in the first turn of the other loop.
+    load_cycles: float  # Of that operand, in one step.
+    keeps: bool  # If so, it is loaded only in the first iteration of the other loop.
+
+
+class AttentionTimes(NamedTuple):
+    """Of an average step of attention."""
+
+    products_cycles: float  # Of both.
+    latency_cycles: float  # Of one product.
+    softmax_cycles: float
+    key_load_cycles: float  # Keys and values, which may be kept.
+    other_bus_cycles: float  # Masks, and the step's share of the queries and the results.
+    store_cycles: float  # Of one output tile.
 
 
 @inlined
-def nest_cycles(machine: Record, times: TileTimes, groups: int, outer: Loop, inner: Loop) -> float:
-    outer_trips, outer_load, keeps_outer = outer
-    inner_trips, inner_load, keeps_inner = inner
-    outer_again = 0.0 if keeps_outer else outer_load
-    inner_again = 0.0 if keeps_inner else inner_load
-    cycles = _alone_cycles(machine, times, outer_load + inner_load)
-    bus_cycles = times.steps * (outer_load + inner_load) + times.closing
+def nest_estimate(machine: Record, times: TileTimes, groups: int, outer: Loop, inner: Loop) -> float:
+    """launch + the first tile alone + an interval for each later tile − what overlaps at the end.
+
+    The later tiles are of four classes, by which operands they must load. In each group:
+
+                          first inner iteration    later inner iterations
+        first outer       both                     inner, and outer unless kept
+        later outer       outer, and inner         only what is not kept
+                          unless kept
+    """
+    both_loads = outer.load_cycles + inner.load_cycles
+    outer_reload = 0.0 if outer.keeps else outer.load_cycles
+    inner_reload = 0.0 if inner.keeps else inner.load_cycles
+    cycles = _first_tile_cycles(machine, times, both_loads)
+    bus_cycles = _bus_cycles(times, both_loads)
     last_load = 0.0
-    fresh_buffers = 1 if times.steps == 1 and machine.buffer_depth > 1 else 0  # The second tile waits for none.
+    # Where a tile is one step, the second tile has the other buffers to itself, so no recurrence holds it back.
+    unhindered = 1 if times.steps == 1 and machine.buffer_depth > 1 else 0
     for tiles, load in (
-        (groups - 1, outer_load + inner_load),
-        (groups * (inner_trips - 1), outer_again + inner_load),
-        (groups * (outer_trips - 1), outer_load + inner_again),
-        (groups * (outer_trips - 1) * (inner_trips - 1), outer_again + inner_again),
+        (groups - 1, both_loads),
+        (groups * (inner.trips - 1), outer_reload + inner.load_cycles),
+        (groups * (outer.trips - 1), outer.load_cycles + inner_reload),
+        (groups * (outer.trips - 1) * (inner.trips - 1), outer_reload + inner_reload),
     ):
         if tiles > 0:
-            cycles += (tiles - fresh_buffers) * _steady_cycles(machine, times, load)
-            cycles += fresh_buffers * max(times.compute, load, times.epilogue, times.closing)
-            fresh_buffers, last_load = 0, load
-            bus_cycles += tiles * (times.steps * load + times.closing)
-    if machine.buffer_depth > 1 and times.steps * last_load + times.closing > times.steps * times.compute:
-        # Where the bus is the limit, it is still storing earlier tiles while the last is computed.
-        waiting_stores = min(groups * outer_trips * inner_trips - 1, 2 if times.steps == 1 else 1)
-        hidden = min(times.compute + times.latency + times.epilogue, waiting_stores * times.closing)
-        spare = cycles - groups * outer_trips * inner_trips * max(times.steps * times.compute, times.epilogue)
-        cycles -= max(0.0, min(hidden, spare - times.closing - outer_load - inner_load))
+            cycles += (tiles - unhindered) * _tile_interval(machine, times, load)
+            cycles += unhindered * max(times.compute_cycles, load, times.epilogue_cycles, times.writeback_cycles)
+            unhindered, last_load = 0, load
+            bus_cycles += tiles * _bus_cycles(times, load)
+    if machine.buffer_depth > 1 and _bus_cycles(times, last_load) > times.steps * times.compute_cycles:
+        cycles -= _hidden_by_late_stores(times, groups * outer.trips * inner.trips, cycles, outer, inner)
     # Cores take the bus in turn, so the first is storing while the last still computes.
-    cycles -= min(outer_load + inner_load, times.closing) * (1 - 1 / machine.cores)
-    return machine.launch_cycles + max(cycles, _with_latency(machine, bus_cycles)) + TRAFFIC_WEIGHT * bus_cycles
+    cycles -= min(both_loads, times.writeback_cycles) * (1 - 1 / machine.cores)
+    return machine.launch_cycles + max(cycles, with_latency(machine, bus_cycles)) + TRAFFIC_WEIGHT * bus_cycles
 
 
 @inlined
-def attention_step_cycles(machine: Record, products: float, softmax: float, latency: float, load: float) -> float:
-    wait = _with_latency(machine, load)
-    if machine.buffer_depth == 1:
-        return wait + products + softmax + 2 * latency
-    return max(products, softmax, load, (products + latency + max(softmax, wait)) / 2)
+def attention_estimate(machine: Record, times: AttentionTimes, tiles: int, steps: int, key_loading_steps: int) -> float:
+    """launch + the first step alone + an interval for each later step − what overlaps at the end."""
+    products, latency, softmax, key_load, other_bus, store = times
+    latencies = 2 * (machine.dram_latency_cycles + latency)  # The first load, the last store, and two products.
+    cycles = machine.launch_cycles + latencies + other_bus + key_load + products + softmax
+    cycles += (key_loading_steps - 1) * _attention_interval(machine, times, other_bus + key_load)
+    cycles += (steps - key_loading_steps) * _attention_interval(machine, times, other_bus)
+    bus_cycles = steps * other_bus + key_loading_steps * key_load
+    if other_bus + key_load > max(products, softmax):  # The bus still stores earlier tiles while the last is computed.
+        last_step = products + softmax + 2 * latency + machine.dram_latency_cycles
+        hidden = min(last_step, min(tiles - 1, TWO_BUFFERS) * store)
+        cycles = max(cycles - hidden, machine.launch_cycles + bus_cycles)
+    return cycles + TRAFFIC_WEIGHT * bus_cycles
 
 
 @inlined
-def _alone_cycles(machine: Record, times: TileTimes, load: float) -> float:
-    """A tile with nothing before or after it."""
-    first_step = _with_latency(machine, load) + times.compute + times.latency
-    later_steps = (times.steps - 1) * _step_cycles(machine, times, load)
+def _bus_cycles(times: TileTimes, load: float) -> float:
+    """For which one tile holds the bus."""
+    return times.steps * load + times.writeback_cycles
+
+
+@inlined
+def _first_tile_cycles(machine: Record, times: TileTimes, load: float) -> float:
+    """A tile with nothing before or after it: its first load, its steps, its epilogue and its store, in turn."""
+    first_step = with_latency(machine, load) + times.compute_cycles + times.latency_cycles
+    later_steps = (times.steps - 1) * _step_interval(machine, times, load)
     if times.steps > 1 and machine.buffer_depth > 1:  # The second step has a fresh buffer, and waits for none.
-        later_steps += max(times.compute, load) - _step_cycles(machine, times, load)
-    return first_step + later_steps + times.epilogue + _with_latency(machine, times.closing)
+        later_steps += max(times.compute_cycles, load) - _step_interval(machine, times, load)
+    return first_step + later_steps + times.epilogue_cycles + with_latency(machine, times.writeback_cycles)
 
 
 @inlined
-def _step_cycles(machine: Record, times: TileTimes, load: float) -> float:
+def _step_interval(machine: Record, times: TileTimes, load: float) -> float:
+    """From one step to the next. An operand's buffer is loaded, arrives, is computed on, and is free."""
     if load == 0:
-        return times.compute
-    buffer_circle = load + machine.dram_latency_cycles + times.compute + times.latency
-    return buffer_circle if machine.buffer_depth == 1 else max(times.compute, load, buffer_circle / 2)
-
-
-@inlined
-def _steady_cycles(machine: Record, times: TileTimes, load: float) -> float:
-    steps, compute, latency, epilogue, closing = times
-    step = _step_cycles(machine, times, load)
+        return times.compute_cycles
+    operand_recurrence = load + machine.dram_latency_cycles + times.compute_cycles + times.latency_cycles
     if machine.buffer_depth == 1:
-        return steps * step + epilogue + (closing if load > 0 else _with_latency(machine, closing) + latency)
-    cycles = max(steps * step, steps * load + closing, epilogue)
-    round_trip = _with_latency(machine, closing)
-    if epilogue > 0:  # The accumulators, and the output buffers.
-        cycles = max(cycles, (steps * compute + latency + epilogue) / 2, (epilogue + round_trip) / 2)
-    elif closing > 0:
-        cycles = max(cycles, (compute + latency + (load if steps == 1 else 0.0) + round_trip) / 2)
-    if load > 0 and closing > 0:  # Loads queue behind a store, which may itself be waiting for the epilogue.
-        behind_store = latency + epilogue + round_trip + load + compute + (steps - 1) * step
-        cycles = max(cycles, behind_store / (3 if steps == 1 else 2))
-        if steps > 2:
-            cycles = max(cycles, (steps - 3) * step + compute + latency + 2 * load + round_trip)
-    return cycles
+        return operand_recurrence
+    return max(times.compute_cycles, load, operand_recurrence / TWO_BUFFERS)
 
 
 @inlined
-def _with_latency(machine: Record, bus_cycles: float) -> float:
-    return bus_cycles + machine.dram_latency_cycles if bus_cycles > 0 else 0.0
+def _tile_interval(machine: Record, times: TileTimes, load: float) -> float:
+    """From one output tile to the next, in steady state."""
+    steps, compute, latency, epilogue, writeback = times
+    step, store_arrives = _step_interval(machine, times, load), with_latency(machine, writeback)
+    if machine.buffer_depth == 1:  # All in turn. Where steps load, they already hold both latencies.
+        return steps * step + epilogue + (writeback if load > 0 else store_arrives + latency)
+
+    interval = max(steps * step, _bus_cycles(times, load), epilogue)  # The array, the bus and the vector unit.
+    if epilogue > 0:
+        accumulator_recurrence = steps * compute + latency + epilogue
+        output_recurrence = epilogue + store_arrives
+        interval = max(interval, accumulator_recurrence / TWO_BUFFERS, output_recurrence / TWO_BUFFERS)
+    elif writeback > 0:  # The last step writes the output buffer. If it is the only one, a load precedes the store.
+        output_recurrence = compute + latency + (load if steps == 1 else 0.0) + store_arrives
+        interval = max(interval, output_recurrence / TWO_BUFFERS)
+    if load > 0 and writeback > 0:
+        # The bus works in order: a tile's store waits for its epilogue, and a later tile's loads wait for the store.
+        queue_recurrence = latency + epilogue + store_arrives + load + compute + (steps - 1) * step
+        tiles_spanned = _late_stores(steps) + 1
+        interval = max(interval, queue_recurrence / tiles_spanned)
+        if steps > TWO_BUFFERS:
+            # A store falls between a tile's last load and the next tile's first, and both buffers may run dry. This
+            # cycle leads from the step that frees the last load's buffer to the same step of the next tile.
+            steps_between = steps - TWO_BUFFERS - 1
+            gap_recurrence = steps_between * step + compute + latency + 2 * load + store_arrives
+            interval = max(interval, gap_recurrence)
+    return interval
+
+
+@inlined
+def _late_stores(steps: int) -> int:
+    """By how many tiles the lowering delays a store, and so how many are left for the drain besides the last."""
+    return 2 if steps == 1 else 1
+
+
+@inlined
+def _hidden_by_late_stores(times: TileTimes, tiles: int, cycles: float, outer: Loop, inner: Loop) -> float:
+    """Where the bus is the limit, it is still storing earlier tiles while the last is computed.
+
+    That saves no more than leaves the time of computing, of the first loads and of the last store.
+    """
+    last_tile = times.compute_cycles + times.latency_cycles + times.epilogue_cycles
+    stores_waiting = min(tiles - 1, _late_stores(times.steps)) * times.writeback_cycles
+    not_computing = cycles - tiles * max(times.steps * times.compute_cycles, times.epilogue_cycles)
+    spare = not_computing - times.writeback_cycles - outer.load_cycles - inner.load_cycles
+    return max(0.0, min(last_tile, stores_waiting, spare))
+
+
+@inlined
+def _attention_interval(machine: Record, times: AttentionTimes, load: float) -> float:
+    """From one step to the next. A step's buffers serve the products, and wait for a softmax or for their loads."""
+    products, latency, softmax = times.products_cycles, times.latency_cycles, times.softmax_cycles
+    load_arrives = with_latency(machine, load)
+    if machine.buffer_depth == 1:
+        return load_arrives + products + softmax + 2 * latency
+    buffer_recurrence = products + latency + max(softmax, load_arrives)
+    return max(products, softmax, load, buffer_recurrence / TWO_BUFFERS)

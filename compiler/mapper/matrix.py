@@ -1,14 +1,19 @@
-"""Tile sizes for convolutions, matrix products and pooling."""
+"""The mappings of convolutions, matrix products and pooling.
+
+The search gives an output tile: one TILE_CHOICE of positions and one of channels. Unless a bound rules that tile
+out, each size along the reduction is tried under each loop order.
+"""
+
+from typing import NamedTuple
 
 import numpy as np
 
 from compiler.loop_nest.kernel import (
-    DEPTH,
+    ELEMENTWISE_INPUT,
     INPUT,
     OUTPUT,
     PER_CHANNEL,
-    SIDE,
-    SUM_BYTES,
+    REDUCTION,
     UNBROKEN,
     WEIGHT,
     has_epilogue,
@@ -19,13 +24,26 @@ from compiler.loop_nest.kernel import (
     weight_tile,
 )
 from compiler.loop_nest.mapping import TRAFFIC_WEIGHT
-from compiler.loop_nest.step_costs import compute_cycles, compute_latency_cycles
+from compiler.loop_nest.step_costs import compute_cycles, compute_latency_cycles, epilogue_cycles
 from compiler.mapper.estimate import TileTimes
 from compiler.mapper.loop_orders import Tiling, channels_outermost, positions_outermost, spilling
 from compiler.mapper.shortlist import candidate_of, enter, reserve
+from simulator.data_types import ACCUMULATOR_BYTES
 from simulator.support.jit import inlined, internal
 from simulator.support.records import Record
-from simulator.units.vector_unit import vector_cycles
+from simulator.units.dram import least_dram_cycles
+
+
+class OutputTile(NamedTuple):
+    """What is known before the reduction is tiled. Times are of an average tile."""
+
+    on_vector: bool
+    accumulator_bytes: int
+    accumulator_count: int
+    room_bytes: int  # What the buffers of the outputs and the residuals leave.
+    store_cycles: float
+    writeback_cycles: float
+    epilogue_cycles: float
 
 
 @internal
@@ -36,118 +54,181 @@ def try_matrix_tile(
     shortlist: np.ndarray,
     positions: Record,
     channels: Record,
-    depths: np.ndarray,
+    reductions: np.ndarray,
 ) -> None:
     """Lists the promising mappings that have this output tile."""
     candidate = candidate_of(shortlist)
-    on_vector, tiles = candidate.on_vector, positions.trips * channels.trips
-    groups, position_count, channel_count = (
-        channels.outer,
-        positions.outer * positions.middle * positions.inner,
-        channels.inner,
-    )
-    separate_epilogue = has_epilogue(kernel) and not on_vector
-    buffers = min(machine.buffer_depth, tiles)
-
-    elements, run = output_tile(
-        kernel, OUTPUT, groups, positions.outer, positions.middle, positions.inner, channel_count
-    )
-    output_bytes, side_bytes = tile_bytes(kernel, OUTPUT, elements), tile_bytes(kernel, SIDE, elements)
-    sums_bytes, sums_slots = 0 if on_vector else elements * SUM_BYTES, buffers if separate_epilogue else 1
-    room = search.budget_bytes - reserve(candidate, OUTPUT, buffers, output_bytes)
-    room -= reserve(candidate, SIDE, buffers, side_bytes)
-    if sums_slots * sums_bytes > min(room, machine.accumulator_bytes):
+    tile = _output_tile(machine, kernel, candidate, positions, channels, search.budget_bytes)
+    accumulators_bytes = tile.accumulator_count * tile.accumulator_bytes
+    if accumulators_bytes > min(tile.room_bytes, machine.accumulator_bytes):
         return
-
-    fill, work_fill = positions.fill * channels.fill, positions.work_fill * channels.work_fill
-    store = transfer_cycles(machine, kernel, OUTPUT, output_bytes, run) * fill
-    closing = store + transfer_cycles(machine, kernel, SIDE, side_bytes, run) * fill
-    epilogue = vector_cycles(machine, elements, kernel.simple_ops, kernel.special_ops) if separate_epilogue else 0.0
-    epilogue *= fill / (positions.copies * channels.copies)
-
-    least_bus = tiles * closing + _least_load_cycles(
-        machine, kernel, positions, channels, room - sums_slots * sums_bytes
-    )
-    whole_depth = compute_cycles(machine, kernel, on_vector, groups, position_count, channel_count, kernel.size[DEPTH])
-    least_compute = tiles * work_fill * whole_depth * search.packing_gain
-    least = max(least_compute + epilogue + store, tiles * epilogue + store, least_bus)
-    if machine.launch_cycles + least + TRAFFIC_WEIGHT * least_bus >= search.cutoff:
+    operand_room_bytes = tile.room_bytes - accumulators_bytes
+    least = _least_estimate(machine, kernel, positions, channels, tile, operand_room_bytes, search.packing_gain)
+    if least >= search.cutoff:
         return
-
-    input_share, weight_share = positions.input_fill * channels.input_fill, positions.copies * channels.fill
-    per_channel_bytes = tile_bytes(kernel, PER_CHANNEL, groups * channel_count)
-    per_channel = transfer_cycles(machine, kernel, PER_CHANNEL, per_channel_bytes, UNBROKEN) * weight_share
-    group_trips, channel_trips = channels.outer_trips, channels.trips // channels.outer_trips
-    height, width = positions.input_height, positions.input_width
-    for index in range(len(depths) - 1, -1, -1):
-        depth = depths[index]
-        if depth.least_cycles >= search.cutoff * machine.cores:
+    for index in range(len(reductions) - 1, -1, -1):
+        reduction = reductions[index]
+        if reduction.least_cycles >= search.cutoff * machine.cores:
             continue
-        inputs, input_run = input_tile(kernel, groups, positions.outer, height, width, depth.inner)
-        weights, weight_run = weight_tile(kernel, groups, channel_count, depth.inner)
-        input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs), tile_bytes(kernel, WEIGHT, weights)
-        if input_bytes + weight_bytes + sums_slots * sums_bytes > room:
+        inputs, weights = _operand_tiles(kernel, positions, channels, reduction.inner)
+        if tile_bytes(kernel, INPUT, inputs[0]) + tile_bytes(kernel, WEIGHT, weights[0]) > operand_room_bytes:
             continue
-        compute = compute_cycles(machine, kernel, on_vector, groups, position_count, channel_count, depth.inner)
-        latency = (
-            0.0 if on_vector else compute_latency_cycles(machine, kernel, position_count, channel_count, depth.inner)
-        )
-        input_load = transfer_cycles(machine, kernel, INPUT, input_bytes, input_run) * input_share * depth.fill
-        weight_load = transfer_cycles(machine, kernel, WEIGHT, weight_bytes, weight_run) * weight_share * depth.fill
-        weight_load += per_channel / depth.trips
-        times = TileTimes(depth.trips, compute * work_fill * depth.work_fill, latency, epilogue, closing)
-        tiling = Tiling(
-            group_trips,
-            channel_trips,
-            positions.trips,
-            input_bytes,
-            weight_bytes,
-            per_channel_bytes,
-            sums_bytes,
-            sums_slots,
-            room,
-            input_load,
-            weight_load,
-            fill,
-            times,
-        )
+        tiling = _tiling(machine, kernel, positions, channels, reduction, tile, inputs, weights)
         estimate = channels_outermost(machine, tiling, candidate)
         if estimate < search.cutoff:
-            enter(machine, search, shortlist, estimate, positions, channels, depth.inner)
+            enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
         estimate = positions_outermost(machine, tiling, candidate)
         if estimate < search.cutoff:
-            enter(machine, search, shortlist, estimate, positions, channels, depth.inner)
+            enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
         estimate = spilling(machine, tiling, candidate)
         if estimate < search.cutoff:
-            enter(machine, search, shortlist, estimate, positions, channels, depth.inner)
+            enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
 
 
 @inlined
-def _least_load_cycles(machine: Record, kernel: Record, positions: Record, channels: Record, room: int) -> float:
-    """No depth and no order loads the inputs and weights of this output tile in less."""
-    depth, channel_trips = kernel.size[DEPTH], channels.trips // channels.outer_trips
-    input_bytes = (
-        channels.outer
-        * positions.outer
-        * positions.input_height
-        * positions.input_width
-        * depth
-        * kernel.dram_bytes_each[INPUT]
+def _output_tile(
+    machine: Record, kernel: Record, candidate: Record, positions: Record, channels: Record, budget_bytes: int
+) -> OutputTile:
+    """Also reserves the candidate's buffers for outputs and residuals."""
+    on_vector, buffers = candidate.on_vector, min(machine.buffer_depth, positions.trips * channels.trips)
+    separate_epilogue = has_epilogue(kernel) and not on_vector  # It reads one accumulator while the other fills.
+    elements, run = output_tile(
+        kernel, OUTPUT, channels.outer, positions.outer, positions.middle, positions.inner, channels.inner
     )
-    weight_bytes = (
-        channels.outer * channels.inner * depth * kernel.window[0] * kernel.window[1] * kernel.dram_bytes_each[WEIGHT]
+    output_bytes, residual_bytes = tile_bytes(kernel, OUTPUT, elements), tile_bytes(kernel, ELEMENTWISE_INPUT, elements)
+    reserved_bytes = reserve(candidate, OUTPUT, buffers, output_bytes)
+    reserved_bytes += reserve(candidate, ELEMENTWISE_INPUT, buffers, residual_bytes)
+
+    scale = positions.data_scale * channels.data_scale
+    scale_on_a_core = scale / (positions.active_cores * channels.active_cores)
+    store = transfer_cycles(machine, kernel, OUTPUT, output_bytes, run) * scale
+    return OutputTile(
+        on_vector=on_vector,
+        accumulator_bytes=0 if on_vector else elements * ACCUMULATOR_BYTES,
+        accumulator_count=buffers if separate_epilogue else 1,
+        room_bytes=budget_bytes - reserved_bytes,
+        store_cycles=store,
+        writeback_cycles=store + transfer_cycles(machine, kernel, ELEMENTWISE_INPUT, residual_bytes, run) * scale,
+        epilogue_cycles=epilogue_cycles(machine, kernel, elements) * scale_on_a_core if separate_epilogue else 0.0,
     )
-    inputs = input_bytes * positions.input_fill * channels.input_fill
-    weights = weight_bytes * positions.copies * channels.fill
-    inputs_once, weights_once = inputs / channel_trips, weights / positions.trips
-    sums = 2 * SUM_BYTES * channels.outer * channels.inner * positions.outer * positions.middle * positions.inner
-    least = inputs + min(weights, weights_once + sums * positions.fill * channels.fill)
-    if input_bytes <= room:
-        least = min(
-            least, inputs_once + (weights_once if input_bytes + channel_trips * weight_bytes <= room else weights)
-        )
-    if weight_bytes <= room:
-        least = min(
-            least, weights_once + (inputs_once if weight_bytes + positions.trips * input_bytes <= room else inputs)
-        )
-    return least * positions.trips * channels.trips * machine.dram_cycles_per_byte
+
+
+@inlined
+def _operand_tiles(
+    kernel: Record, positions: Record, channels: Record, reduction: int
+) -> tuple[tuple[int, int], tuple[int, int]]:
+    """Of a step's inputs and of its weights: the elements, and those in a contiguous run."""
+    groups = channels.outer
+    inputs = input_tile(kernel, groups, positions.outer, positions.input_height, positions.input_width, reduction)
+    return inputs, weight_tile(kernel, groups, channels.inner, reduction)
+
+
+@inlined
+def _tiling(
+    machine: Record,
+    kernel: Record,
+    positions: Record,
+    channels: Record,
+    reduction: Record,
+    tile: OutputTile,
+    inputs: tuple[int, int],
+    weights: tuple[int, int],
+) -> Tiling:
+    """The times of a full step on one core, scaled to the average step."""
+    position_count = _position_count(positions)
+    input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs[0]), tile_bytes(kernel, WEIGHT, weights[0])
+    per_channel_bytes = tile_bytes(kernel, PER_CHANNEL, channels.outer * channels.inner)
+    input_scale = positions.input_scale * channels.input_scale
+    weight_scale = positions.active_cores * channels.data_scale  # Cores that split the positions each load the weights.
+    input_load = transfer_cycles(machine, kernel, INPUT, input_bytes, inputs[1]) * input_scale
+    weight_load = transfer_cycles(machine, kernel, WEIGHT, weight_bytes, weights[1]) * weight_scale
+    per_channel_load = transfer_cycles(machine, kernel, PER_CHANNEL, per_channel_bytes, UNBROKEN) * weight_scale
+
+    compute = compute_cycles(
+        machine, kernel, tile.on_vector, channels.outer, position_count, channels.inner, reduction.inner
+    )
+    latency = 0.0
+    if not tile.on_vector:
+        latency = compute_latency_cycles(machine, kernel, position_count, channels.inner, reduction.inner)
+    return Tiling(
+        group_trips=channels.outer_trips,
+        channel_trips=channels.inner_trips,
+        position_trips=positions.trips,
+        input_bytes=input_bytes,
+        weight_bytes=weight_bytes,
+        per_channel_bytes=per_channel_bytes,
+        accumulator_bytes=tile.accumulator_bytes,
+        accumulator_count=tile.accumulator_count,
+        room_bytes=tile.room_bytes,
+        input_load_cycles=input_load * reduction.data_scale,
+        weight_load_cycles=weight_load * reduction.data_scale + per_channel_load / reduction.trips,
+        output_scale=positions.data_scale * channels.data_scale,
+        times=TileTimes(
+            steps=reduction.trips,
+            compute_cycles=compute * (positions.time_scale * channels.time_scale) * reduction.time_scale,
+            latency_cycles=latency,
+            epilogue_cycles=tile.epilogue_cycles,
+            writeback_cycles=tile.writeback_cycles,
+        ),
+    )
+
+
+@inlined
+def _least_estimate(
+    machine: Record,
+    kernel: Record,
+    positions: Record,
+    channels: Record,
+    tile: OutputTile,
+    room_bytes: int,
+    packing_gain: float,
+) -> float:
+    """No tiling of the reduction, in any loop order, has a lower estimate with this output tile.
+
+    The array must compute every tile, the vector unit must take every epilogue, and the bus must move every byte.
+    """
+    tiles, time_scale = positions.trips * channels.trips, positions.time_scale * channels.time_scale
+    one_tile = compute_cycles(
+        machine,
+        kernel,
+        tile.on_vector,
+        channels.outer,
+        _position_count(positions),
+        channels.inner,
+        kernel.size[REDUCTION],
+    )
+    compute_bound = tiles * time_scale * one_tile * packing_gain + tile.epilogue_cycles + tile.store_cycles
+    epilogue_bound = tiles * tile.epilogue_cycles + tile.store_cycles
+    load_bytes = _least_load_bytes(kernel, positions, channels, room_bytes) * positions.trips * channels.trips
+    bus_bound = tiles * tile.writeback_cycles + least_dram_cycles(machine, load_bytes)
+    return machine.launch_cycles + max(compute_bound, epilogue_bound, bus_bound) + TRAFFIC_WEIGHT * bus_bound
+
+
+@inlined
+def _least_load_bytes(kernel: Record, positions: Record, channels: Record, room_bytes: int) -> float:
+    """The inputs and weights that an average output tile loads, under the best of the ways of `loop_orders.py`.
+
+    An operand that is kept is loaded once for all the tiles that share it.
+    """
+    input_tiles, weight_tiles = _operand_tiles(kernel, positions, channels, kernel.size[REDUCTION])
+    input_bytes = input_tiles[0] * kernel.dram_bytes_each[INPUT]
+    weight_bytes = weight_tiles[0] * kernel.dram_bytes_each[WEIGHT]
+    inputs = input_bytes * positions.input_scale * channels.input_scale
+    weights = weight_bytes * positions.active_cores * channels.data_scale
+    kept_inputs, kept_weights = inputs / channels.inner_trips, weights / positions.trips
+
+    sums_out_and_back = 2 * ACCUMULATOR_BYTES * channels.outer * channels.inner * _position_count(positions)
+    spilled = kept_weights + sums_out_and_back * positions.data_scale * channels.data_scale
+    least = inputs + min(weights, spilled)
+    if input_bytes <= room_bytes:  # Positions outermost.
+        all_weights_fit = input_bytes + channels.inner_trips * weight_bytes <= room_bytes
+        least = min(least, kept_inputs + (kept_weights if all_weights_fit else weights))
+    if weight_bytes <= room_bytes:  # Channels outermost.
+        all_inputs_fit = weight_bytes + positions.trips * input_bytes <= room_bytes
+        least = min(least, kept_weights + (kept_inputs if all_inputs_fit else inputs))
+    return least
+
+
+@inlined
+def _position_count(positions: Record) -> int:
+    return positions.outer * positions.middle * positions.inner

@@ -1,24 +1,34 @@
-"""Map: the estimate ranks a kernel's mappings, the engine simulates the best few, and the fastest is taken."""
+"""The way into this stage: the estimate ranks a kernel's mappings, and the engine picks among the best few."""
 
 import numpy as np
 
 from compiler.loop_nest.kernel import ATTENTION, AXIS_COUNT, HOST_TRIP, MATRIX, STREAM
 from compiler.loop_nest.mapping import MAPPING, TRAFFIC_WEIGHT
-from compiler.lowering.tiled import lower
-from compiler.mapper.attention import try_attention_tile, try_stream_tile
+from compiler.lowering.lower import lower
+from compiler.mapper.attention import try_attention_tile
 from compiler.mapper.matrix import try_matrix_tile
 from compiler.mapper.shortlist import candidate_of, clear_candidate
 from compiler.mapper.staging import add_rings, set_aside
-from compiler.mapper.tile_sizes import CHANNEL_CUTS, DEPTH_CUTS, POSITION_CUTS, cut_channels, cut_depth, cut_positions
+from compiler.mapper.stream import try_stream_tile
+from compiler.mapper.tile_sizes import (
+    CHANNEL_FAMILY,
+    POSITION_FAMILY,
+    REDUCTION_FAMILY,
+    list_channel_tiles,
+    list_position_tiles,
+    list_reduction_tiles,
+)
 from compiler.mapper.workspace import Workspace
 from simulator.engine import OUTCOME, run_commands
 from simulator.support.jit import inlined, internal
 from simulator.support.records import Record, record_type
 from simulator.units.systolic_array import array_latency_cycles
+from simulator.units.table import DRAM_UNIT
 
 NO_LIMIT = 1 << 62
-CLOSE_ENOUGH = 1.002
-SHORT_KERNEL_SLACKS = 16
+CLOSE_ENOUGH = 1.002  # What cannot win by this factor is not tried.
+SLACK_ROUND_TRIPS = 1.5  # By which the estimate may be out, through DRAM and the array.
+SHORT_KERNEL_SLACKS = 16  # A kernel no longer than this many slacks gets its whole allowance of simulation.
 
 SOLUTION = record_type(
     [
@@ -52,13 +62,13 @@ def map_kernel(machine: Record, kernel: Record, budget_bytes: int, work: Workspa
 def _search(machine: Record, kernel: Record, budget_bytes: int, work: Workspace) -> None:
     search = work.search[0]
     search.budget_bytes, search.count, search.cutoff = budget_bytes, 0, np.inf
-    search.slack_cycles = 1.5 * (machine.dram_latency_cycles + array_latency_cycles(machine))
+    search.slack_cycles = SLACK_ROUND_TRIPS * (machine.dram_latency_cycles + array_latency_cycles(machine))
     if kernel.kind == HOST_TRIP:
         _list_host_trip(kernel, search, work.shortlist[0])
         return
     for on_vector in (True, False):
         if kernel.may_use_vector if on_vector else kernel.may_use_array:
-            _fill_shortlist(machine, kernel, on_vector, search, work.cuts, work.shortlist)
+            _fill_shortlist(machine, kernel, on_vector, search, work.tile_choices, work.shortlist)
 
 
 @inlined
@@ -76,47 +86,50 @@ def _simulate_shortlist(machine: Record, kernel: Record, staged: bool, work: Wor
             add_rings(kernel, work.kernel[0], mapping)
             if mapping.footprint_bytes > solution.budget_bytes:
                 continue
-        count = lower(machine, kernel, mapping, 0, True, work)
-        run_commands(machine, work.commands, count, work.spans, work.units, outcome)
+        count = lower(machine, kernel, mapping, 0, True, work.program)
+        run_commands(machine, work.program.commands, count, work.spans, work.units, outcome)
         simulated += count
-        if outcome.cycles + TRAFFIC_WEIGHT * outcome.dram_cycles < best:
-            best = outcome.cycles + TRAFFIC_WEIGHT * outcome.dram_cycles
+        cost = outcome.cycles + TRAFFIC_WEIGHT * outcome.busy_cycles[DRAM_UNIT]
+        if cost < best:
+            best = cost
             solution.mapping = mapping
             solution.outcome = outcome
 
 
 @internal
 def _fill_shortlist(
-    machine: Record, kernel: Record, on_vector: bool, search: Record, cuts: np.ndarray, shortlist: np.ndarray
+    machine: Record, kernel: Record, on_vector: bool, search: Record, choices: np.ndarray, shortlist: np.ndarray
 ) -> None:
     clear_candidate(candidate_of(shortlist), on_vector)
     # The sums of an array take SRAM whatever else is resident, which bounds the tiles worth listing.
     most = NO_LIMIT if on_vector else search.budget_bytes
-    depths = cuts[DEPTH_CUTS, : cut_depth(machine, kernel, on_vector, cuts[DEPTH_CUTS])]
-    search.packing_gain = 1.0
-    for index in range(len(depths)):
-        search.packing_gain = min(
-            search.packing_gain, depths[index].least_cycles / depths[len(depths) - 1].least_cycles
-        )
+    reductions = choices[
+        REDUCTION_FAMILY, : list_reduction_tiles(machine, kernel, on_vector, choices[REDUCTION_FAMILY])
+    ]
+    search.packing_gain, untiled = 1.0, reductions[len(reductions) - 1]
+    for index in range(len(reductions)):
+        search.packing_gain = min(search.packing_gain, reductions[index].least_cycles / untiled.least_cycles)
     for split in range(machine.cores, 0, -1):
         if machine.cores % split or (kernel.kind == STREAM and split < machine.cores):
             continue
         search.position_split = split
-        position_count = cut_positions(machine, kernel, on_vector, split, most, cuts[POSITION_CUTS])
-        channel_count = cut_channels(machine, kernel, on_vector, machine.cores // split, most, cuts[CHANNEL_CUTS])
+        position_count = list_position_tiles(machine, kernel, on_vector, split, most, choices[POSITION_FAMILY])
+        channel_count = list_channel_tiles(
+            machine, kernel, on_vector, machine.cores // split, most, choices[CHANNEL_FAMILY]
+        )
         # Large tiles first: they are good enough to rule out most of the small ones unseen.
         for position_index in range(position_count - 1, -1, -1):
-            positions = cuts[POSITION_CUTS, position_index]
+            positions = choices[POSITION_FAMILY, position_index]
             for channel_index in range(channel_count - 1, -1, -1):
-                channels = cuts[CHANNEL_CUTS, channel_index]
+                channels = choices[CHANNEL_FAMILY, channel_index]
                 if max(positions.least_cycles, channels.least_cycles) * search.packing_gain >= search.cutoff:
                     continue
                 if kernel.kind == STREAM:
                     try_stream_tile(machine, kernel, search, shortlist, positions, channels)
                 elif kernel.kind == ATTENTION:
-                    try_attention_tile(machine, kernel, search, shortlist, positions, channels, depths)
+                    try_attention_tile(machine, kernel, search, shortlist, positions, channels, reductions)
                 else:
-                    try_matrix_tile(machine, kernel, search, shortlist, positions, channels, depths)
+                    try_matrix_tile(machine, kernel, search, shortlist, positions, channels, reductions)
 
 
 @inlined

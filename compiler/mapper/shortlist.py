@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from compiler.loop_nest.kernel import AXIS_COUNT, BATCH, CHANNEL, DEPTH, GROUP, HEIGHT, PART_COUNT, WIDTH
-from compiler.loop_nest.mapping import CHANNELS_OUTER, KEPT_PARTS
+from compiler.loop_nest.kernel import AXIS_COUNT, BATCH, CHANNEL, GROUP, HEIGHT, REDUCTION, SLOT_COUNT, WIDTH
+from compiler.loop_nest.mapping import CHANNELS_OUTER, KEPT_SLOT_COUNT
 from simulator.support.jit import inlined, internal
 from simulator.support.records import Record, record_type
 
@@ -15,8 +15,8 @@ SEARCH = record_type(
         ("budget_bytes", "i8"),
         ("count", "i8"),
         ("cutoff", "f8"),  # An estimate must be below this to enter.
-        ("position_split", "i8"),
-        ("packing_gain", "f8"),  # Below 1 where a part of the depth lets more groups share the array than the whole.
+        ("position_split", "i8"),  # Cores that share the positions. The others share the channels.
+        ("packing_gain", "f8"),  # Below 1 where tiling the reduction lets more groups share the array.
     ]
 )
 
@@ -30,17 +30,23 @@ def candidate_of(shortlist: np.ndarray) -> Record:
 def clear_candidate(candidate: Record, on_vector: bool) -> None:
     candidate.on_vector = on_vector
     candidate.order = CHANNELS_OUTER
-    for part in range(PART_COUNT):
-        candidate.slots[part] = candidate.slot_bytes[part] = 0
-    for part in range(KEPT_PARTS):
-        candidate.keeps[part] = candidate.staged[part] = False
+    for slot in range(SLOT_COUNT):
+        candidate.buffer_count[slot] = candidate.buffer_bytes[slot] = 0
+    for slot in range(KEPT_SLOT_COUNT):
+        candidate.keeps[slot] = candidate.staged[slot] = False
 
 
 @inlined
-def reserve(candidate: Record, part: int, slots: int, slot_bytes: int) -> int:
-    candidate.slots[part] = slots
-    candidate.slot_bytes[part] = slot_bytes
-    return slots * slot_bytes
+def reserve(candidate: Record, slot: int, buffer_count: int, buffer_bytes: int) -> int:
+    """Gives an operand slot its ring of buffers, and returns the ring's size."""
+    candidate.buffer_count[slot] = buffer_count
+    candidate.buffer_bytes[slot] = buffer_bytes
+    return buffer_count * buffer_bytes
+
+
+@inlined
+def ring_bytes(candidate: Record, slot: int) -> int:
+    return candidate.buffer_count[slot] * candidate.buffer_bytes[slot]
 
 
 @internal
@@ -51,24 +57,21 @@ def enter(
     estimate: float,
     positions: Record,
     channels: Record,
-    depth: int,
+    reduction: int,
 ) -> None:
-    """Completes the candidate with its cuts, and lists it. Its estimate must be below the cutoff."""
+    """Completes the candidate with its tile sizes, and lists it. Its estimate must be below the cutoff."""
     candidate, capacity = candidate_of(shortlist), len(shortlist) - 1
     candidate.estimate = estimate
-    candidate.tile[GROUP], candidate.tile[CHANNEL], candidate.tile[DEPTH] = channels.outer, channels.inner, depth
-    candidate.tile[BATCH], candidate.tile[HEIGHT], candidate.tile[WIDTH] = (
-        positions.outer,
-        positions.middle,
-        positions.inner,
-    )
+    candidate.tile[BATCH], candidate.tile[HEIGHT] = positions.outer, positions.middle
+    candidate.tile[WIDTH], candidate.tile[REDUCTION] = positions.inner, reduction
+    candidate.tile[GROUP], candidate.tile[CHANNEL] = channels.outer, channels.inner
     for axis in range(AXIS_COUNT):
         candidate.split[axis] = 1
     candidate.split[positions.split_axis] = search.position_split
     candidate.split[channels.split_axis] = machine.cores // search.position_split
     candidate.footprint_bytes = 0
-    for part in range(PART_COUNT):
-        candidate.footprint_bytes += candidate.slots[part] * candidate.slot_bytes[part]
+    for slot in range(SLOT_COUNT):
+        candidate.footprint_bytes += ring_bytes(candidate, slot)
 
     search.count = min(search.count + 1, capacity)
     place = search.count - 1

@@ -1,22 +1,22 @@
 """With `stream_operands` off, a product's operands are brought into SRAM whole, where they fit, before it starts.
 
 Some vendors' compilers do this. The mapper then searches as if those operands were resident, and gives them rings
-with a slot for every tile.
+with a buffer for every tile.
 """
 
 from compiler.loop_nest.kernel import (
     AXIS_COUNT,
     BATCH,
     CHANNEL,
-    DEPTH,
     GROUP,
     HEIGHT,
     INPUT,
+    REDUCTION,
     WEIGHT,
     WIDTH,
     input_extent,
     input_tile,
-    leaves_alone,
+    is_invariant,
     tile_bytes,
     weight_tile,
 )
@@ -30,13 +30,15 @@ from simulator.support.records import Record
 def set_aside(kernel: Record, limit_bytes: int) -> int:
     """Takes the operands that fit, weights first, out of the kernel's DRAM traffic. Gives their bytes."""
     size = kernel.size
-    weights = weight_tile(kernel, size[GROUP], size[CHANNEL], size[DEPTH])[0]
-    inputs = input_tile(kernel, size[GROUP], size[BATCH], kernel.input_size[0], kernel.input_size[1], size[DEPTH])[0]
+    weights = weight_tile(kernel, size[GROUP], size[CHANNEL], size[REDUCTION])[0]
+    inputs = input_tile(kernel, size[GROUP], size[BATCH], kernel.input_size[0], kernel.input_size[1], size[REDUCTION])[
+        0
+    ]
     staged_bytes = 0
-    for part, size_bytes in ((WEIGHT, tile_bytes(kernel, WEIGHT, weights)), (INPUT, tile_bytes(kernel, INPUT, inputs))):
+    for slot, size_bytes in ((WEIGHT, tile_bytes(kernel, WEIGHT, weights)), (INPUT, tile_bytes(kernel, INPUT, inputs))):
         if staged_bytes + size_bytes <= limit_bytes:
             staged_bytes += size_bytes
-            kernel.dram_bytes_each[part] = 0.0
+            kernel.dram_bytes_each[slot] = 0.0
     return staged_bytes
 
 
@@ -45,13 +47,13 @@ def add_rings(kernel: Record, searched: Record, mapping: Record) -> None:
     """Gives room to the operands of `kernel` that `searched` was without."""
     tile = mapping.tile
     height, width = input_extent(kernel, HEIGHT, -1, tile[HEIGHT]), input_extent(kernel, WIDTH, -1, tile[WIDTH])
-    inputs = input_tile(kernel, tile[GROUP], tile[BATCH], height, width, tile[DEPTH])[0]
-    weights = weight_tile(kernel, tile[GROUP], tile[CHANNEL], tile[DEPTH])[0]
-    for part, elements in ((INPUT, inputs), (WEIGHT, weights)):
-        if searched.dram_bytes_each[part] < kernel.dram_bytes_each[part]:
-            slots = 1
+    inputs = input_tile(kernel, tile[GROUP], tile[BATCH], height, width, tile[REDUCTION])[0]
+    weights = weight_tile(kernel, tile[GROUP], tile[CHANNEL], tile[REDUCTION])[0]
+    for slot, elements in ((INPUT, inputs), (WEIGHT, weights)):
+        if searched.dram_bytes_each[slot] < kernel.dram_bytes_each[slot]:
+            tiles = 1
             for axis in range(AXIS_COUNT):
-                if not leaves_alone(kernel, axis, part):
-                    slots *= trips(kernel, mapping, axis)
-            mapping.keeps[part] = mapping.staged[part] = True
-            mapping.footprint_bytes += reserve(mapping, part, slots, tile_bytes(kernel, part, elements))
+                if not is_invariant(kernel, axis, slot):
+                    tiles *= trips(kernel, mapping, axis)
+            mapping.keeps[slot] = mapping.staged[slot] = True
+            mapping.footprint_bytes += reserve(mapping, slot, tiles, tile_bytes(kernel, slot, elements))

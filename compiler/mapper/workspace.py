@@ -1,18 +1,18 @@
-"""The arrays that compiled code works in. Pages that are never touched take no memory."""
+"""The arrays that the mapper works in, as compiled code allocates none. Pages that are never touched take no memory."""
 
 from typing import NamedTuple
 
 import numpy as np
 
-from compiler.loop_nest.kernel import AXIS_COUNT, KERNEL, PART_COUNT
+from compiler.loop_nest.kernel import KERNEL
 from compiler.loop_nest.mapping import MAPPING
-from compiler.lowering.walk import LOOP, MOST_WALKED_STEPS, TILE
+from compiler.lowering.buffers import ProgramBuffers, new_program_buffers
+from compiler.lowering.walk import MOST_WALKED_STEPS
 from compiler.mapper.shortlist import SEARCH
-from compiler.mapper.tile_sizes import CUT, FAMILIES, MOST_CUTS
-from simulator.engine import OUTCOME, SPAN, UNIT, unit_count
-from simulator.program import COMMAND
+from compiler.mapper.tile_choice import TILE_CHOICE
+from compiler.mapper.tile_sizes import FAMILIES, MOST_CHOICES
+from simulator.engine import OUTCOME, SPAN, new_unit_states
 
-MOST_COMMANDS_A_TILE = 9
 SHORTLIST_LENGTH = 12
 SHORTLIST_MARGIN = 1.04
 SHORTLIST_COMMANDS = 600
@@ -22,34 +22,28 @@ EXHAUSTIVE_LENGTH = 30_000
 class Workspace(NamedTuple):
     search: np.ndarray
     kernel: np.ndarray  # The one being searched.
-    cuts: np.ndarray  # For positions, channels and depth.
+    tile_choices: np.ndarray  # [family, choice]
     shortlist: np.ndarray
-    loops: np.ndarray
-    part_addresses: np.ndarray
-    tiles: np.ndarray
-    commands: np.ndarray
+    program: ProgramBuffers
+    # The engine's.
     spans: np.ndarray
     units: np.ndarray
     outcome: np.ndarray
 
 
-def new_workspace(cores: int, steps: int = MOST_WALKED_STEPS, exhaustive: bool = False) -> Workspace:
+def new_workspace(cores: int, exhaustive: bool = False) -> Workspace:
     """With `exhaustive` the mapper simulates every candidate, which shows what its shortlist loses."""
     search = np.zeros(1, SEARCH)
-    search["margin"], search["most_commands"] = (
-        (np.inf, np.inf) if exhaustive else (SHORTLIST_MARGIN, SHORTLIST_COMMANDS * cores)
-    )
-    commands = steps * cores * MOST_COMMANDS_A_TILE
+    search["margin"] = np.inf if exhaustive else SHORTLIST_MARGIN
+    search["most_commands"] = np.inf if exhaustive else SHORTLIST_COMMANDS * cores
+    program = new_program_buffers(MOST_WALKED_STEPS * cores)
     return Workspace(
         search=search,
         kernel=np.zeros(1, KERNEL),
-        cuts=np.zeros((len(FAMILIES), MOST_CUTS), CUT),
+        tile_choices=np.zeros((len(FAMILIES), MOST_CHOICES), TILE_CHOICE),
         shortlist=np.zeros((EXHAUSTIVE_LENGTH if exhaustive else SHORTLIST_LENGTH) + 1, MAPPING),
-        loops=np.zeros(AXIS_COUNT, LOOP),
-        part_addresses=np.zeros(PART_COUNT, np.int64),
-        tiles=np.empty(steps * cores, TILE),
-        commands=np.empty(commands, COMMAND),
-        spans=np.empty(commands, SPAN),
-        units=np.zeros(unit_count(cores), UNIT),
+        program=program,
+        spans=np.empty(len(program.commands), SPAN),
+        units=new_unit_states(cores),
         outcome=np.zeros(1, OUTCOME),
     )

@@ -1,67 +1,50 @@
-"""Writes a layer's row of the report from what the engine found."""
+"""What a layer's row of the report says beyond its time: what limits it, and the counts that energy is priced from."""
 
 import numpy as np
 
-from compiler.loop_nest.kernel import (
-    ATTENTION,
-    BATCH,
-    CHANNEL,
-    DEPTH,
-    GROUP,
-    HEIGHT,
-    HOST_TRIP,
-    MATRIX,
-    SUM_BYTES,
-    WIDTH,
-)
+from compiler.loop_nest.kernel import BATCH, CHANNEL, HEIGHT, HOST_TRIP, MATRIX, REDUCTION, WIDTH, taps_of
+from compiler.loop_nest.step_costs import vector_elements
 from simulator.report import BOUNDS
 from simulator.support.jit import inlined
 from simulator.support.records import Record
-from simulator.units.dataflow import K, M, N
-from simulator.units.systolic_array import sharing
+from simulator.units.systolic_array import sram_bytes_per_mac
+from simulator.units.table import ARRAY_UNIT, DRAM_UNIT, UNIT_COUNT
+from simulator.units.vector_unit import lane_operations
 
-ARRAY_BOUND, VECTOR_BOUND, DRAM_BOUND, LATENCY_BOUND, HOST_BOUND = (
-    BOUNDS.index(name) for name in ("array", "vector", "dram", "latency", "host")
-)
+LATENCY_BOUND, HOST_BOUND = BOUNDS.index("latency"), BOUNDS.index("host")
 
 
 @inlined
-def cause_of(kernel: Record, outcome: Record, cycles: float, start_cycles: int) -> int:
-    """`outcome` is of the layer's own work; `cycles` also waits for what it prefetches for the next."""
+def limit_of(kernel: Record, outcome: Record, cycles: float, start_cycles: int) -> int:
+    """An index into BOUNDS. `outcome` is of the layer's own work; `cycles` also waits for what it prefetches."""
     if kernel.kind == HOST_TRIP:
         return HOST_BOUND
     if cycles > outcome.cycles:
-        return DRAM_BOUND if cycles >= start_cycles else LATENCY_BOUND
-    busiest = max(outcome.array_cycles, outcome.vector_cycles, outcome.dram_cycles)
-    if outcome.array_cycles + outcome.vector_cycles + outcome.dram_cycles < (outcome.cycles + start_cycles) / 2:
+        return DRAM_UNIT if cycles >= start_cycles else LATENCY_BOUND
+    busy_cycles, all_busy_cycles, busiest = outcome.busy_cycles, 0.0, DRAM_UNIT
+    for kind in range(UNIT_COUNT):
+        all_busy_cycles += busy_cycles[kind]
+        if busy_cycles[kind] > busy_cycles[busiest]:
+            busiest = kind
+    if all_busy_cycles < (outcome.cycles + start_cycles) / 2:
         return LATENCY_BOUND
-    if busiest == outcome.array_cycles:
-        return ARRAY_BOUND
-    return DRAM_BOUND if busiest == outcome.dram_cycles else VECTOR_BOUND
+    return ARRAY_UNIT if busy_cycles[ARRAY_UNIT] == busy_cycles[busiest] else busiest  # A tie goes to it, then to DRAM.
 
 
 @inlined
-def count_activity(machine: Record, kernel: Record, mapping: Record, facts: Record, row: Record) -> None:
-    """The counts that energy is priced from."""
-    size, tile = kernel.size, mapping.tile
-    elements = (
-        float(size[GROUP] * size[BATCH] * size[HEIGHT] * size[WIDTH])
-        * size[DEPTH if kernel.kind == ATTENTION else CHANNEL]
-    )
-    taps = kernel.window[0] * kernel.window[1]
-    row.vector_ops = elements * (
-        kernel.simple_ops + kernel.special_ops * machine.special_op_cycles / machine.simple_op_cycles
-    )
-    row.sram_traffic_bytes = row.dram_bytes + facts.operand_bytes
+def count_activity(machine: Record, kernel: Record, mapping: Record, stats: Record, row: Record) -> None:
+    """SRAM's traffic is the bytes to and from DRAM, each operand once, and what the arrays read and write."""
+    elements, tile = vector_elements(kernel), mapping.tile
+    row.vector_ops = lane_operations(machine, elements, kernel.simple_ops, kernel.special_ops)
+    row.sram_traffic_bytes = row.dram_bytes + stats.operand_bytes
     row.array_macs = 0.0
     if mapping.on_vector:
-        row.vector_ops += elements * size[DEPTH] * taps if kernel.kind == MATRIX else 0.0
+        row.vector_ops += elements * kernel.size[REDUCTION] * taps_of(kernel) if kernel.kind == MATRIX else 0.0
     elif kernel.kind != HOST_TRIP:
-        row.array_macs = facts.macs
-        positions = tile[BATCH] * tile[HEIGHT] * tile[WIDTH]
-        operands = 1 / sharing(machine, M, positions) + 1 / sharing(machine, N, tile[CHANNEL])
-        sums = 1 / sharing(machine, K, tile[DEPTH] * taps)
-        row.sram_traffic_bytes += facts.macs * (operands * kernel.value_bytes + sums * 2 * SUM_BYTES)
+        row.array_macs = stats.macs
+        m, k, n = tile[BATCH] * tile[HEIGHT] * tile[WIDTH], tile[REDUCTION] * taps_of(kernel), tile[CHANNEL]
+        per_mac = sram_bytes_per_mac(machine, m, k, n, kernel.input_bits / 8, kernel.weight_bits / 8)
+        row.sram_traffic_bytes += stats.macs * per_mac
 
 
 @inlined

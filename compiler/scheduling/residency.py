@@ -1,4 +1,4 @@
-"""Place: which tensors stay in SRAM between layers, and where.
+"""Which tensors stay in SRAM between layers, and where.
 
 What stays takes room from the tiles, and the best balance depends on the hardware. So there is a ladder of plans,
 each for a larger pool than the last, and the scheduler tries those that fit. No plan depends on the size of the
@@ -16,8 +16,10 @@ import numpy as np
 
 from compiler.fusion.graph import Graph
 from compiler.fusion.layers import Layer
+from compiler.fusion.operand_types import stored_type
 from compiler.loop_nest.kernel import HOST_TRIP, OUTPUT
 from compiler.workload import Role
+from simulator.data_types import DataType, Formats
 
 POOL_GROWTH = 2**0.5
 BOTTOM, TOP = range(2)
@@ -42,21 +44,22 @@ class Allocation(NamedTuple):
 
 @dataclass(frozen=True)
 class Plan:
-    homes: dict[int, Allocation]  # By buffer.
+    allocations: dict[int, Allocation]  # By buffer.
     stack_bytes: np.ndarray  # [layer, end]: the height of each stack.
     carried_bytes: np.ndarray  # [layer]: what one core keeps for later layers.
 
     def holds(self, buffer: int, layer: int) -> bool:
         """Whether the layer finds the buffer in SRAM."""
-        home = self.homes.get(buffer)
-        return home is not None and not (home.tensor.from_dram and layer == home.tensor.first)
+        allocation = self.allocations.get(buffer)
+        return allocation is not None and not (allocation.tensor.from_dram and layer == allocation.tensor.first)
 
 
-def stripe_bytes(elements: int, element_bytes: int, cores: int) -> int:
-    return -(-elements // cores) * element_bytes
+def stripe_bytes(elements: int, dtype: DataType, cores: int) -> int:
+    """One core's share of a tensor."""
+    return dtype.size_bytes(-(-elements // cores))
 
 
-def candidates(graph: Graph, layers: Sequence[Layer], value_bytes: int, cores: int) -> list[Tensor]:
+def residency_candidates(graph: Graph, layers: Sequence[Layer], formats: Formats, cores: int) -> list[Tensor]:
     """The most rewarding first: those that save the most traffic for the room and the time that they take."""
     pinned = {
         graph.root(index)
@@ -68,7 +71,7 @@ def candidates(graph: Graph, layers: Sequence[Layer], value_bytes: int, cores: i
         for operand in layer.operands:
             root = graph.root(operand.view.buffer)
             if graph.buffers[root].role is not Role.ACTIVATION and (
-                operand.part == OUTPUT or not (operand.whole or root in uses)
+                operand.slot == OUTPUT or not (operand.whole or root in uses)
             ):
                 pinned.add(root)
             if layer.fields["kind"] == HOST_TRIP:
@@ -77,21 +80,22 @@ def candidates(graph: Graph, layers: Sequence[Layer], value_bytes: int, cores: i
     tensors = []
     for root, accesses in uses.items():
         buffer, first, last = graph.buffers[root], accesses[0][0], accesses[-1][0]
-        width, from_dram = buffer.element_bytes or value_bytes, buffer.role is not Role.ACTIVATION
+        dtype, from_dram = stored_type(buffer, formats), buffer.role is not Role.ACTIVATION
         if root not in pinned and first < last:
-            saved = sum(size for index, size in accesses if index > first or not from_dram) / (buffer.elements * width)
-            tensors.append(Tensor(root, stripe_bytes(buffer.elements, width, cores), first, last, saved, from_dram))
+            saved_bytes = sum(size for index, size in accesses if index > first or not from_dram)
+            saved = saved_bytes / dtype.size_bytes(buffer.elements)
+            tensors.append(Tensor(root, stripe_bytes(buffer.elements, dtype, cores), first, last, saved, from_dram))
     return sorted(tensors, key=lambda t: (-t.transfers_saved / (t.last - t.first + 1), -t.size_bytes, t.first))
 
 
 def plan_ladder(tensors: Sequence[Tensor], layer_count: int) -> list[Plan]:
     """From the plan that keeps nothing to the one that keeps everything."""
-    plans, chosen = [_assign_homes([], layer_count)], list[Tensor]()
+    plans, chosen = [_allocate([], layer_count)], list[Tensor]()
     pool_bytes = 64.0
     while len(chosen) < len(tensors):
         previous, chosen = chosen, _choose(tensors, layer_count, int(pool_bytes))
         if chosen != previous:
-            plans.append(_assign_homes(chosen, layer_count))
+            plans.append(_allocate(chosen, layer_count))
         pool_bytes *= POOL_GROWTH
     return plans
 
@@ -106,25 +110,25 @@ def _choose(tensors: Sequence[Tensor], layer_count: int, pool_bytes: int) -> lis
     return chosen
 
 
-def _assign_homes(tensors: Sequence[Tensor], layer_count: int) -> Plan:
-    homes: dict[int, Allocation] = {}
+def _allocate(tensors: Sequence[Tensor], layer_count: int) -> Plan:
+    allocations: dict[int, Allocation] = {}
     stack_bytes, carried_bytes = np.zeros((layer_count, 2), np.int64), np.zeros(layer_count, np.int64)
     stacks: list[list[Allocation]] = [[], []]
     for tensor in sorted(tensors, key=lambda t: (t.first, -t.last)):
-        stacks = [[home for home in stack if home.tensor.last >= tensor.first] for stack in stacks]
+        stacks = [[allocation for allocation in stack if allocation.tensor.last >= tensor.first] for stack in stacks]
         offset, end = min((_lowest_gap(stack, tensor.size_bytes), end) for end, stack in enumerate(stacks))
-        homes[tensor.buffer] = Allocation(end, offset, tensor)
-        stacks[end] = sorted([*stacks[end], homes[tensor.buffer]])
+        allocations[tensor.buffer] = Allocation(end, offset, tensor)
+        stacks[end] = sorted([*stacks[end], allocations[tensor.buffer]])
         heights = stack_bytes[tensor.first : tensor.last + 1, end]
         np.maximum(heights, offset + tensor.size_bytes, out=heights)
         carried_bytes[tensor.first : tensor.last] += tensor.size_bytes
-    return Plan(homes, stack_bytes, carried_bytes)
+    return Plan(allocations, stack_bytes, carried_bytes)
 
 
 def _lowest_gap(stack: list[Allocation], size_bytes: int) -> int:
     offset = 0
-    for home in stack:
-        if home.offset_bytes - offset >= size_bytes:
+    for allocation in stack:
+        if allocation.offset_bytes - offset >= size_bytes:
             break
-        offset = home.offset_bytes + home.tensor.size_bytes
+        offset = allocation.offset_bytes + allocation.tensor.size_bytes
     return offset

@@ -10,7 +10,7 @@ from dse.experiment_file.fields import NUMBER_AS_TEXT, Schema, object_schema, on
 from dse.experiment_file.reading import EXPERIMENT_FIELDS, REQUIRED_KEYS
 from simulator.config import preset_names
 from simulator.config.loading import FORMAT
-from simulator.hardware import KEYS, Key
+from simulator.keys import KEYS, Key
 
 SCHEMA_PATH = Path(__file__).with_name("experiment.schema.json")
 

@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from compiler.compilation import compile_workload
 from compiler.pipeline import simulate
-from compiler.scheduling.preparation import prepare
 from compiler.workload import Workload
 from dse.reporting.designs import Design
 from dse.reporting.subject import AREA, shown_metrics
@@ -53,7 +53,7 @@ def _aligned_layers(workload: Workload, reports: Sequence[Report]) -> list[dict[
     With equal compiler switches these are simply the layers. A row's bound is None where it costs a design nothing.
     """
     origins = [
-        [[node.origin for node in layer.group] for layer in prepare(workload, report.hardware).layers]
+        [[node.origin for node in layer.group] for layer in compile_workload(workload, report.hardware).prepared.layers]
         for report in reports
     ]
     leader = _join([ops for layers in origins for ops in layers])

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from compiler.compilation import Compilation, compile_workload
-from compiler.loop_nest.kernel import PARTS
-from compiler.mapper.workspace import MOST_COMMANDS_A_TILE
+from compiler.loop_nest.kernel import SLOT_NAMES
+from compiler.lowering.buffers import MOST_COMMANDS_PER_TILE
 from compiler.pipeline import warm_up
 from compiler.programs import LayerProgram, layer_program, tile_count
 from compiler.workload import Workload
@@ -107,7 +107,7 @@ def _walked_in_full(compilation: Compilation, room: int) -> set[int]:
     tiles = [tile_count(compilation, layer) for layer in range(len(compilation.rows))] if room > 0 else []
     chosen = set()
     for layer in sorted(range(len(tiles)), key=tiles.__getitem__):
-        if tiles[layer] * MOST_COMMANDS_A_TILE > room:
+        if tiles[layer] * MOST_COMMANDS_PER_TILE > room:
             break
         room -= len(layer_program(compilation, layer).program.commands)
         chosen.add(layer)
@@ -123,14 +123,14 @@ def _commands(layer: LayerProgram, name: str, start: int, end: int) -> Iterator[
     commands = layer.program.commands
     # The reported time may come from a fast-forwarded walk, which can be slightly shorter.
     scale = min((end - start) / max(layer.outcome["cycles"], 1), 1)
-    columns = (commands[column].tolist() for column in ("opcode", "part", "size_bytes", "busy_cycles"))
-    for track, began, opcode, part, size_bytes, busy_cycles in zip(
+    columns = (commands[column].tolist() for column in ("opcode", "operand_slot", "size_bytes", "busy_cycles"))
+    for track, began, opcode, slot, size_bytes, busy_cycles in zip(
         _tracks_of(commands).tolist(), layer.spans["start"].tolist(), *columns, strict=True
     ):
         if busy_cycles > 0:
             details: dict[str, Any] = {"command": OPCODES[opcode]}
             if size_bytes:
-                details |= {"operand": PARTS[part], "bytes": size_bytes}
+                details |= {"operand": SLOT_NAMES[slot], "bytes": size_bytes}
             yield Span(track, name, start + began * scale, min(start + (began + busy_cycles) * scale, end), details)
 
 

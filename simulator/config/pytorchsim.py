@@ -6,8 +6,9 @@ from pathlib import Path
 
 from simulator.config.design import Design
 from simulator.config.values import read_value
+from simulator.data_types import DATA_TYPES
 from simulator.errors import nearest_choice
-from simulator.hardware import DTYPE_BYTES, KEYS, Hardware
+from simulator.hardware import KEYS, Hardware
 from simulator.support.parsing.nodes import Node
 from simulator.support.parsing.quantities import check_range, parse_exact, parse_whole
 from simulator.support.parsing.text import is_file, named_path
@@ -41,7 +42,7 @@ def read_pytorchsim(root: Node) -> Design:
         unused.append("dram_type")
     lanes = _count(root.required("vpu_num_lanes"))
     dtype = _dtype(fields["precision"]) if "precision" in fields else "float32"
-    elements_a_lane = max(1, _count(root.required("vpu_vector_length_bits")) // (8 * DTYPE_BYTES[dtype]))
+    elements_a_lane = max(1, _count(root.required("vpu_vector_length_bits")) // DATA_TYPES[dtype].bits)
     root.required("core_freq_mhz")
     dram_type, channel_gb_s = _read_channel(root.required("ramulator_config_path"))
     with root.located():

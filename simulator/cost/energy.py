@@ -1,23 +1,21 @@
-"""First-order energy: counts of operations and bytes times the technology's figures, and static power times time."""
+"""First-order energy: counts of operations and bytes times the technology's prices, and static power times time."""
+
+from typing import Any
 
 import numpy as np
 
 from simulator.cost.technology import technology_of
 from simulator.hardware import Hardware
 
-UNITS = ("array", "vector", "sram", "dram", "static")
-_COUNTED_BY = ("array_macs", "vector_ops", "sram_traffic_bytes", "dram_bytes", "cycles")
 
-
-def energy_by_unit_j(hardware: Hardware, area_mm2: float, layer_rows: np.ndarray) -> np.ndarray:
-    """A row for each of UNITS and a column for each layer."""
+def energy_by_unit_j(hardware: Hardware, area_mm2: Any, activity: np.ndarray) -> dict[str, np.ndarray]:
+    """`activity` has LAYER's counts, for the layers of one design or for the totals of many designs."""
     technology = technology_of(hardware)
-    static_pj_a_cycle = technology.static_w_per_mm2 * area_mm2 * 1e6 / hardware.clock_mhz
-    prices_pj = (
-        technology.mac_pj,
-        technology.vector_op_pj,
-        technology.sram_pj_per_byte,
-        technology.dram_pj_per_byte,
-        static_pj_a_cycle,
-    )
-    return np.array([layer_rows[count] * (pj * 1e-12) for count, pj in zip(_COUNTED_BY, prices_pj, strict=True)])
+    counts_and_prices_pj = {
+        "array": (activity["array_macs"], technology.mac_pj),
+        "vector": (activity["vector_ops"], technology.vector_op_pj),
+        "sram": (activity["sram_traffic_bytes"], technology.sram_pj_per_byte),
+        "dram": (activity["dram_bytes"], technology.dram_pj_per_byte),
+        "static": (activity["cycles"], technology.static_w_per_mm2 * area_mm2 * 1e6 / hardware.clock_mhz),
+    }
+    return {unit: count * (price_pj * 1e-12) for unit, (count, price_pj) in counts_and_prices_pj.items()}

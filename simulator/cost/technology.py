@@ -10,6 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from simulator.data_types import DATA_TYPES
 from simulator.hardware import Hardware
 
 # [1]. Sums are kept at 32 bits, so a product is followed by an int32 or a float32 add.
@@ -57,7 +58,7 @@ class Technology(NamedTuple):
 
 
 def technology_of(hardware: Hardware) -> Technology:
-    integer = hardware.dtype == "int8"
+    integer = DATA_TYPES[hardware.dtype].is_integer
     lane_pj = INT32_MULTIPLY_PJ + INT32_ADD_PJ if integer else _mac_pj("float32")
     defaults = Technology(
         mac_pj=_mac_pj(hardware.dtype),
@@ -77,7 +78,7 @@ def technology_of(hardware: Hardware) -> Technology:
 
 
 def _mac_pj(dtype: str) -> float:
-    return MULTIPLY_PJ[dtype] + (INT32_ADD_PJ if dtype == "int8" else FLOAT32_ADD_PJ)
+    return MULTIPLY_PJ[dtype] + (INT32_ADD_PJ if DATA_TYPES[dtype].is_integer else FLOAT32_ADD_PJ)
 
 
 def _float_cell_um2(dtype: str) -> float:

@@ -7,12 +7,30 @@ from simulator.support.records import Record
 
 
 @inlined
+def least_dram_cycles(machine: Record, size_bytes: float) -> float:
+    """No transfer of that many bytes holds the bus for less, however they lie."""
+    return size_bytes * machine.dram_cycles_per_byte
+
+
+@inlined
 def dram_cycles(machine: Record, size_bytes: float, run_bytes: float) -> float:
     """How long a transfer made of contiguous runs holds the bus. Short runs waste parts of bursts, and gaps."""
     if size_bytes == 0:
         return 0.0
-    bus_bytes_a_run = np.ceil(run_bytes / machine.burst_bytes) * machine.burst_bytes + machine.run_gap_bytes
-    return size_bytes / run_bytes * bus_bytes_a_run * machine.dram_cycles_per_byte
+    bus_bytes_per_run = np.ceil(run_bytes / machine.burst_bytes) * machine.burst_bytes + machine.run_gap_bytes
+    return least_dram_cycles(machine, size_bytes / run_bytes * bus_bytes_per_run)
+
+
+@inlined
+def contiguous_cycles(machine: Record, size_bytes: int) -> float:
+    """Of a transfer that is one run."""
+    return dram_cycles(machine, float(size_bytes), float(size_bytes))
+
+
+@inlined
+def with_latency(machine: Record, bus_cycles: float) -> float:
+    """From the start of a transfer to its last byte. Where there is nothing to move, nothing is waited for."""
+    return bus_cycles + machine.dram_latency_cycles if bus_cycles > 0 else 0.0
 
 
 @inlined
@@ -21,4 +39,4 @@ def cycles_with_background(machine: Record, cycles: float, dram_busy_cycles: flo
 
     `dram_busy_cycles` counts both kinds.
     """
-    return max(cycles, dram_busy_cycles + machine.dram_latency_cycles)
+    return max(cycles, with_latency(machine, dram_busy_cycles))

@@ -1,13 +1,16 @@
-"""Time on a core's systolic arrays, in closed form.
+"""Time on a core's systolic arrays and their traffic with SRAM, in closed form.
 
 A product of m×k by k×n is cut into folds. In each, a block the size of the array stays put while the third
 dimension streams past it. Without overlap a fold takes its weight load, its stream and its drain.
 """
 
+import numpy as np
+
+from simulator.data_types import ACCUMULATOR_BYTES
 from simulator.support.arithmetic import ceil_div
 from simulator.support.jit import inlined
 from simulator.support.records import Record
-from simulator.units.dataflow import K, M
+from simulator.units.dataflow import K, M, N
 
 
 @inlined
@@ -20,12 +23,6 @@ def lay_out(machine: Record, m: int, k: int, n: int) -> tuple[int, int, int]:
 def block_size(machine: Record, dimension: int) -> int:
     """The multiple of M, K or N that fills the array."""
     return machine.rows if dimension == machine.along_rows else machine.cols if dimension == machine.along_cols else 1
-
-
-@inlined
-def sharing(machine: Record, dimension: int, size: int) -> int:
-    """How many multiply-accumulates along a dimension share one SRAM access of the operand that lacks it."""
-    return size if dimension == machine.streamed else min(size, block_size(machine, dimension))
 
 
 @inlined
@@ -45,6 +42,33 @@ def array_cycles(machine: Record, products: int, m: int, k: int, n: int, side_by
 
 
 @inlined
+def least_array_cycles(machine: Record, products: int, m: int, k: int, n: int, side_by_side: bool) -> float:
+    """No cutting of the products into tiles keeps the arrays busy for less.
+
+    A cut along the array adds folds, and a cut along the stream repeats each fold's overhead. Products that lie side
+    by side take at least their share of the array's rows, or of its columns.
+    """
+    along_rows, along_cols, stream = lay_out(machine, m, k, n)
+    down, across = along_rows / machine.rows, along_cols / machine.cols
+    folds = np.ceil(down) * np.ceil(across)
+    if side_by_side and products > 1:
+        folds = max(down * np.ceil(across), np.ceil(down) * across)
+    return products * folds * _fold_cycles(machine, stream) / machine.arrays * machine.array_slowdown
+
+
+@inlined
+def peak_macs_per_cycle(machine: Record) -> int:
+    return machine.rows * machine.cols * machine.arrays
+
+
+@inlined
+def sram_bytes_per_mac(machine: Record, m: int, k: int, n: int, input_bytes: float, weight_bytes: float) -> float:
+    """A weight is shared along m and an input along n. A sum is shared along k, and is both read and written."""
+    operands = 1 / _sharing(machine, M, m) * weight_bytes + 1 / _sharing(machine, N, n) * input_bytes
+    return operands + 1 / _sharing(machine, K, k) * 2 * ACCUMULATOR_BYTES
+
+
+@inlined
 def array_latency_cycles(machine: Record) -> float:
     """From the arrays being free to the result being whole: the load and the drain that other work overlaps."""
     load = _load_cycles(machine) if machine.overlap_weight_load else 0.0
@@ -59,6 +83,12 @@ def product_latency_cycles(machine: Record, m: int, k: int, n: int) -> float:
 
 
 @inlined
+def _sharing(machine: Record, dimension: int, size: int) -> int:
+    """How many multiply-accumulates along a dimension share one SRAM access of the operand that lacks it."""
+    return size if dimension == machine.streamed else min(size, block_size(machine, dimension))
+
+
+@inlined
 def _size(dimension: int, m: int, k: int, n: int) -> int:
     return m if dimension == M else k if dimension == K else n
 
@@ -66,7 +96,7 @@ def _size(dimension: int, m: int, k: int, n: int) -> int:
 @inlined
 def _fold_cycles(machine: Record, stream: int) -> float:
     """No shorter than a stationary block takes to shift in, or out."""
-    return max(_own_cycles(machine, stream), machine.rows * machine.cycles_a_shifted_row)
+    return max(_own_cycles(machine, stream), machine.rows * machine.row_shift_cycles)
 
 
 @inlined
@@ -77,7 +107,7 @@ def _own_cycles(machine: Record, stream: int) -> float:
 
 @inlined
 def _load_cycles(machine: Record) -> float:
-    return 0.0 if machine.holds_sums else machine.rows * machine.cycles_a_shifted_row
+    return 0.0 if machine.holds_sums else machine.rows * machine.row_shift_cycles
 
 
 @inlined

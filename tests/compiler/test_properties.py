@@ -10,7 +10,7 @@ from compiler.mapper.workspace import EXHAUSTIVE_LENGTH, new_workspace
 from compiler.pipeline import simulate
 from compiler.programs import layer_program, tile_count
 from dse.zoo import load_workload
-from simulator.hardware import DTYPE_BYTES
+from simulator.data_types import DATA_TYPES
 from simulator.program import LOAD, NONE
 from tests.random_cases import latency_floor_s, random_hardware, random_layer
 
@@ -28,7 +28,7 @@ def test_no_layer_beats_the_roofline_or_moves_less_than_it_uses():
         assert report.cycles >= case.macs / hardware.peak_macs_per_cycle, seed
         assert report.latency_s >= report.dram_bytes / (hardware.dram_gb_s * 1e9), seed
         assert report.latency_s >= latency_floor_s(case.workload, hardware), seed
-        assert report.dram_bytes >= case.used_elements * DTYPE_BYTES[hardware.dtype], seed
+        assert report.dram_bytes >= case.used_elements * DATA_TYPES[hardware.dtype].element_bytes, seed
         assert report.layer_rows["sram_bytes"].max() <= hardware.sram_kib * 1024, seed
 
 

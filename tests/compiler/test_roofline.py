@@ -6,10 +6,12 @@ from torch import nn
 
 import dse
 from compiler.pipeline import simulate
+from compiler.preparation import target_of
 from compiler.roofline import roofline_of
 from compiler.workload import Buffer, Kind, Op, Role, Workload, dense_view
 from simulator.errors import InfeasibleError
 from simulator.hardware import KEYS, Hardware
+from simulator.machine import machines_of
 from simulator.units.dataflow import DATAFLOWS
 from tests.random_cases import latency_floor_s
 
@@ -85,7 +87,8 @@ def test_no_simulation_goes_under_the_floors(build, count):
                 continue
             ratios.append(report.latency_s / latency_floor_s(workload, hardware))
             assert ratios[-1] >= 1, (hardware, str(workload))
-            assert report.dram_bytes >= roofline_of(workload, hardware).bounds(hardware).dram_bytes[0] - 1e-6
+            (bounds,) = roofline_of(workload, target_of(hardware)).bounds(machines_of(hardware))
+            assert report.dram_bytes >= bounds["dram_bytes"] - 1e-6
     assert sorted(ratios)[len(ratios) // 2] < 1.5  # A floor of 0 would be true too.
 
 

@@ -7,12 +7,18 @@ from simulator.engine import run_program
 from simulator.hardware import Hardware
 from simulator.machine import machine_of
 from simulator.program import COMMAND, LOAD, MATMUL, NONE, PREFETCH, STORE, VECTOR, Program
+from simulator.units.table import ARRAY_UNIT, UNIT_NAMES
 
 
-def command(opcode, busy, after=(), latency=0, core=0, size_bytes=0, repeat=1, paces=False):
+def command(opcode, busy, after=(), latency=0, core=0, size_bytes=0, repeat=1, ends_step=False):
     row = np.zeros(1, COMMAND)
     row["opcode"], row["busy_cycles"], row["latency_cycles"], row["core"] = opcode, busy, latency, core
-    row["after"], row["size_bytes"], row["repeat"], row["paces"] = [*after, NONE, NONE][:2], size_bytes, repeat, paces
+    row["after"], row["size_bytes"], row["repeat"], row["ends_step"] = (
+        [*after, NONE, NONE][:2],
+        size_bytes,
+        repeat,
+        ends_step,
+    )
     row["sources"] = row["target"] = NONE
     return row
 
@@ -32,7 +38,8 @@ def test_a_chain_takes_the_sum_of_its_links():
         launch_ns=100,
     )
     assert spans == [(100, 115), (115, 138), (138, 142), (142, 149)]
-    assert outcome.tolist() == (149, 192, 12, 20, 4)
+    assert (outcome["cycles"], outcome["dram_bytes"]) == (149, 192)
+    assert dict(zip(UNIT_NAMES, outcome["busy_cycles"], strict=True)) == {"array": 20, "vector": 4, "dram": 12}
 
 
 def test_double_buffering_hides_loads_until_a_buffer_runs_out():
@@ -61,7 +68,7 @@ def test_cores_compute_side_by_side_but_share_the_bus():
         cores=2,
     )
     assert spans == [(0, 10), (10, 60), (10, 20), (20, 70)]
-    assert (outcome["cycles"], outcome["array_cycles"]) == (70, 50)
+    assert (outcome["cycles"], outcome["busy_cycles"][ARRAY_UNIT]) == (70, 50)
 
 
 @pytest.mark.parametrize(("prefetch", "cycles"), [(30, 100), (200, 10 + 200 + 7)])
@@ -73,9 +80,9 @@ def test_a_prefetch_uses_the_idle_bus_and_delays_only_when_it_is_too_long(prefet
 def test_a_repeated_step_counts_as_often_as_it_stands_for():
     outcome, _ = run(
         command(LOAD, 10, size_bytes=8),
-        command(MATMUL, 30, after=[0], paces=True),
+        command(MATMUL, 30, after=[0], ends_step=True),
         command(LOAD, 10, size_bytes=8, repeat=1000),
-        command(MATMUL, 30, after=[2], paces=True, repeat=1000),
+        command(MATMUL, 30, after=[2], ends_step=True, repeat=1000),
     )
     assert (outcome["cycles"], outcome["dram_bytes"]) == (10 + 1001 * 30, 1001 * 8)
 

@@ -37,9 +37,9 @@ def adopt_outlines(suite: Suite, outlines: Outlines) -> None:
 
 
 def _cached_outlines(workload: Workload, hardware: Hardware) -> dict[Any, Any]:
-    from compiler.scheduling.preparation import summaries_to_share, switches_of
+    from compiler.preparation import summaries_to_share, target_of
 
-    key = repr((code_digest(), np.__version__, workload.digest, switches_of(hardware))).encode()
+    key = repr((code_digest(), np.__version__, workload.digest, target_of(hardware))).encode()
     path = cache_folder() / "outlines" / hashlib.sha256(key).hexdigest()[:32]
     if stored := _read_checked(path, key):
         return pickle.loads(stored)

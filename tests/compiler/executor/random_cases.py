@@ -7,7 +7,8 @@ from torch import nn
 from torch.nn import functional
 
 from compiler.frontends.pytorch import record
-from simulator.hardware import DTYPE_BYTES, KEYS, Hardware
+from simulator.data_types import DATA_TYPES
+from simulator.hardware import KEYS, Hardware
 from simulator.units.dataflow import DATAFLOWS
 
 SWITCHES = [name for name, key in KEYS.items() if key.type is bool]
@@ -25,7 +26,7 @@ def random_hardware(rng):
         dram_gb_s=rng.choice([0.1, 2, 16, 1000]),
         dram_latency_ns=rng.choice([0, 5, 100, 2000]),
         launch_ns=rng.choice([0, 200]),
-        dtype=rng.choice(list(DTYPE_BYTES)),
+        dtype=rng.choice(list(DATA_TYPES)),
         **{switch: rng.random() < 0.8 for switch in SWITCHES},
     )
 

@@ -11,7 +11,7 @@ from torch.nn import functional
 from compiler.compilation import compile_workload
 from compiler.executor import verification, verify
 from compiler.frontends.pytorch import record
-from compiler.loop_nest.kernel import DEPTH, HEIGHT, INPUT
+from compiler.loop_nest.kernel import HEIGHT, INPUT, REDUCTION
 from compiler.lowering.emit import ACCUMULATE, EPILOGUE, SOFTMAX, WEIGH
 from compiler.programs import layer_program
 from simulator.hardware import Hardware
@@ -39,8 +39,10 @@ def middle(mask):
     return numbers[len(numbers) // 2]
 
 
-def of_kind(commands, opcode, part=None):
-    return (commands["opcode"] == opcode) & (part is None or commands["part"] == part)
+def of_kind(commands, opcode, which=None):
+    return (commands["opcode"] == opcode) & (
+        which is None or commands["operand_slot" if opcode in (LOAD, STORE) else "stage"] == which
+    )
 
 
 def assert_fails(monkeypatch, recording, hardware, change, layer=VICTIM, wrong_layer=VICTIM_NAME):
@@ -103,10 +105,10 @@ def test_a_skipped_tile(monkeypatch, network, hardware):
     assert_fails(monkeypatch, network, hardware, skip)
 
 
-@pytest.mark.parametrize(("opcode", "part"), [(LOAD, INPUT), (MATMUL, ACCUMULATE), (VECTOR, EPILOGUE), (STORE, None)])
-def test_a_skipped_command(monkeypatch, network, opcode, part):
+@pytest.mark.parametrize(("opcode", "which"), [(LOAD, INPUT), (MATMUL, ACCUMULATE), (VECTOR, EPILOGUE), (STORE, None)])
+def test_a_skipped_command(monkeypatch, network, opcode, which):
     def skip(commands):
-        return without(commands, np.arange(len(commands)) == middle(of_kind(commands, opcode, part)))
+        return without(commands, np.arange(len(commands)) == middle(of_kind(commands, opcode, which)))
 
     assert_fails(monkeypatch, network, SMALL, skip)
 
@@ -135,14 +137,14 @@ def test_a_missing_prefetch(monkeypatch, network):
 
 
 def test_tensors_that_share_a_home(monkeypatch, network):
-    homes = compile_workload(network.workload, ROOMY).plan.homes
-    assert len(homes) > 1
+    allocations = compile_workload(network.workload, ROOMY).plan.allocations
+    assert len(allocations) > 1
 
     def all_at_one_address(compilation, layer, fast_forward=False):
         program = layer_program(compilation, layer, fast_forward)
         operands = compilation.prepared.layers[layer].operands
-        moved = {position: 0 for position in program.homes if operands[position].view.buffer in homes}
-        return replace(program, homes=program.homes | moved)
+        moved = {position: 0 for position in program.resident if operands[position].view.buffer in allocations}
+        return replace(program, resident=program.resident | moved)
 
     monkeypatch.setattr(verification, "layer_program", all_at_one_address)
     assert not verify(network, ROOMY).matches
@@ -154,7 +156,7 @@ def test_a_skipped_step_of_an_online_softmax(monkeypatch, opcode, stage):
     hardware = SMALL.replace(sram_kib=8, dram_gb_s=0.5)  # Scores must be worth keeping out of DRAM.
     recording = record(functional.scaled_dot_product_attention, *torch.randn(3, 1, 2, 96, 16))
     compilation = compile_workload(recording.workload, hardware)
-    assert compilation.mappings[0]["tile"][DEPTH] < 96
+    assert compilation.mappings[0]["tile"][REDUCTION] < 96
     assert verify(recording, hardware).matches
 
     def skip(commands):

@@ -7,7 +7,7 @@ import pytest
 
 from compiler.compilation import compile_workload
 from compiler.executor import verify
-from compiler.loop_nest.kernel import ATTENTION, DEPTH
+from compiler.loop_nest.kernel import ATTENTION, REDUCTION
 from compiler.loop_nest.mapping import CHANNELS_OUTER, POSITIONS_OUTER, SPILLING
 from simulator.errors import InfeasibleError
 from tests.compiler.executor.random_cases import FAMILIES, random_machine_for, random_recording
@@ -61,18 +61,18 @@ def test_the_random_cases_reach_every_feature_of_the_compiler():
     for family in FAMILIES:
         for _, recording, hardware in cases(family, range(SEEDS)):
             compilation = compile_workload(recording.workload, hardware)
-            homes = compilation.plan.homes.values()
+            allocations = compilation.plan.allocations.values()
             features = {
                 "inset": compilation.prepared.graph.aliases,
-                "striped tensor": homes and hardware.cores > 1,
-                "input that stays": any(home.tensor.from_dram for home in homes),
+                "striped tensor": allocations and hardware.cores > 1,
+                "input that stays": any(allocation.tensor.from_dram for allocation in allocations),
                 "prefetch": compilation.choices["prefetched"].any(),
             }
             seen |= {name for name, is_used in features.items() if is_used}
             for index, mapping in enumerate(compilation.mappings):
                 kernel, ops = compilation.kernel(index), len(compilation.prepared.layers[index].group)
                 seen.add(int(mapping["order"]))
-                if kernel["kind"] == ATTENTION and mapping["tile"][DEPTH] < kernel["size"][DEPTH]:
+                if kernel["kind"] == ATTENTION and mapping["tile"][REDUCTION] < kernel["size"][REDUCTION]:
                     seen.add("online softmax" if ops == 1 else "online softmax of fused ops")
                 if kernel["may_use_array"] and kernel["may_use_vector"]:
                     seen.add("depthwise on lanes" if mapping["on_vector"] else "depthwise on the array")

@@ -11,7 +11,7 @@ from dse.zoo import build_model, check_model, load_workload, model_names
 from dse.zoo.example import count_parameters
 from dse.zoo.names import torchvision_names
 from dse.zoo.yolo import YOLOv5s
-from simulator.hardware import DTYPE_BYTES
+from simulator.data_types import DATA_TYPES
 
 
 def test_macs_equal_the_reference_counts(shared):
@@ -73,7 +73,9 @@ def test_llama_decode_is_bound_by_dram_and_moves_weights_and_cache_once():
     assert count_parameters(build_model("llama3_8b").model) == 8_030_261_248
     report = dse.simulate(load_workload("llama3_8b", "1x8192", phase="decode"), "tpuv3")
     weights, cache = 8_030_261_248 - 128_256 * 4096, 2 * 32 * 8 * 128 * 8192
-    assert report.dram_bytes == pytest.approx(DTYPE_BYTES[report.hardware.dtype] * (weights + cache), rel=0.05)
+    assert report.dram_bytes == pytest.approx(
+        DATA_TYPES[report.hardware.dtype].element_bytes * (weights + cache), rel=0.05
+    )
     assert sum(layer["cycles"] for layer in report.layers.to_pylist() if layer["bound"] == "dram") > report.cycles / 2
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from compiler.scheduling import preparation
+from compiler import preparation
 from dse.study.cluster import prepared_models as outlines
 from dse.study.evaluation import Suite
 from simulator.hardware import Hardware

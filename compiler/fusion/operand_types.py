@@ -1,0 +1,13 @@
+"""The data type of each tensor on a design."""
+
+from compiler.workload import Buffer, Role
+from simulator.data_types import DataType, Formats, integer_type
+
+
+def format_for(role: Role, formats: Formats) -> DataType:
+    return formats.weight if role is Role.WEIGHT else formats.activation
+
+
+def stored_type(buffer: Buffer, formats: Formats) -> DataType:
+    """Integer and boolean tensors keep the width that the model gave them. The others take the design's format."""
+    return integer_type(8 * buffer.element_bytes) if buffer.element_bytes else format_for(buffer.role, formats)

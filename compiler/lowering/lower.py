@@ -1,0 +1,33 @@
+"""The way into this stage: from a kernel and its mapping to commands."""
+
+from compiler.loop_nest.kernel import ATTENTION, HOST_TRIP, INPUT, OUTPUT, WIDTH, tile_bytes
+from compiler.lowering.attention import lower_attention
+from compiler.lowering.buffers import ProgramBuffers
+from compiler.lowering.emit import Emitter, lay_out_rings
+from compiler.lowering.tiled import lower_tiled
+from compiler.lowering.walk import walk
+from simulator.program import HOST, write_command
+from simulator.support.jit import inlined, internal
+from simulator.support.records import Record
+from simulator.units.host_link import host_cycles
+
+
+@internal
+def lower(
+    machine: Record, kernel: Record, mapping: Record, first_address: int, fast_forward: bool, out: ProgramBuffers
+) -> int:
+    """Fills the tiles and the commands of `out`, and gives the number of commands."""
+    if kernel.kind == HOST_TRIP:
+        _lower_host_trip(machine, kernel, out.commands[0])
+        return 1
+    rows, rows_per_tile = walk(machine, kernel, mapping, fast_forward, out.loops, out.tiles)
+    lay_out_rings(mapping, first_address, out.slot_addresses)
+    emitter = Emitter(machine, kernel, mapping, out.slot_addresses, out.tiles, rows_per_tile, out.commands)
+    return lower_attention(emitter, rows) if kernel.kind == ATTENTION else lower_tiled(emitter, rows)
+
+
+@inlined
+def _lower_host_trip(machine: Record, kernel: Record, command: Record) -> None:
+    size_bytes = tile_bytes(kernel, INPUT, kernel.size[WIDTH]) + tile_bytes(kernel, OUTPUT, kernel.size[WIDTH])
+    write_command(command, HOST, host_cycles(machine, float(size_bytes)), machine.host_latency_cycles)
+    command.operand_slot, command.size_bytes = INPUT, size_bytes

@@ -1,0 +1,178 @@
+"""The keys of a design, in typed groups, and the values that each takes.
+
+To users a design is one flat record, `Hardware`, which inherits from every group here. A stage that is handed a
+group can read no key of another.
+"""
+
+import dataclasses
+import math
+import numbers
+from collections.abc import Mapping
+from dataclasses import dataclass
+from operator import attrgetter
+from typing import Any, NamedTuple, TypeVar
+
+from simulator.data_types import DATA_TYPES, Formats
+from simulator.errors import InputError, nearest_choice
+from simulator.units.dataflow import DATAFLOWS
+
+Group = TypeVar("Group")
+Value = int | float | bool | str | None
+
+
+class Key(NamedTuple):
+    """What a hardware key means and which values it takes."""
+
+    type: type
+    meaning: str
+    low: float = 0
+    high: float = math.inf
+    choices: tuple[str, ...] = ()
+    optional: bool = False
+
+
+def _number(default: float, meaning: str, low: float, high: float) -> Any:
+    return dataclasses.field(default=default, metadata={"key": Key(type(default), meaning, low, high)})
+
+
+def _choice(default: str, meaning: str, choices: tuple[str, ...]) -> Any:
+    return dataclasses.field(default=default, metadata={"key": Key(str, meaning, choices=choices)})
+
+
+def _switch(meaning: str) -> Any:
+    return dataclasses.field(default=True, metadata={"key": Key(bool, meaning)})
+
+
+def _override(meaning: str) -> Any:
+    return dataclasses.field(default=None, metadata={"key": Key(float, meaning, 0, 1e9, optional=True)})
+
+
+@dataclass(frozen=True)
+class MainKeys:
+    """What describes a chip in a line. These are always printed and logged."""
+
+    array_rows: int = _number(32, "rows of one systolic array", 1, 65_536)
+    array_cols: int = _number(32, "columns of one systolic array", 1, 65_536)
+    arrays_per_core: int = _number(1, "systolic arrays in a core", 1, 1024)
+    cores: int = _number(1, "cores; they split each layer and share DRAM", 1, 256)
+    vector_lanes: int = _number(64, "elements that a core's vector unit handles in a cycle", 1, 1 << 24)
+    dataflow: str = _choice("ws", "what stays in the array: weights, outputs or inputs", (*DATAFLOWS,))
+    sram_kib: int = _number(1024, "scratchpad of one core", 1, 1 << 30)
+    dram_gb_s: float = _number(16.0, "peak DRAM bandwidth of the chip, 10^9 bytes a second", 1e-3, 1e12)
+    clock_mhz: float = _number(1000.0, "clock of the arrays and the vector unit", 1e-3, 1e6)
+    dtype: str = _choice("int8", "width at which floating-point tensors are stored and multiplied", (*DATA_TYPES,))
+
+
+@dataclass(frozen=True)
+class MachineConfig(MainKeys):
+    """The chip: its sizes, and the details of its timing."""
+
+    overlap_weight_load: bool = _switch("the array takes in its next stationary block while it computes")
+    overlap_drain: bool = _switch("the array starts its next block while the last one drains")
+    weight_rows_per_cycle: float = _number(
+        1.0, "rows of a stationary block that shift in, or out, in a cycle", 1e-3, 1e6
+    )
+    accumulator_kib: int = _number(0, "most of the scratchpad that may hold 32-bit sums; 0 for any", 0, 1 << 30)
+    array_efficiency: float = _number(1.0, "share of cycles in which the array can be fed", 1e-3, 1)
+    vector_efficiency: float = _number(1.0, "share of the vector lanes' peak that kernels sustain", 1e-3, 1)
+    special_op_cycles: float = _number(2.0, "lane cycles of a division, root, exponential or the like", 1e-3, 1e4)
+    launch_ns: float = _number(200.0, "time to start a kernel", 0, 1e9)
+    start_ns: float = _number(0.0, "time to start a whole model, paid once in its first layer", 0, 1e12)
+    dram_type: str = _choice("ddr", "kind of DRAM, for energy and interface area", ("ddr", "hbm"))
+    dram_efficiency: float = _number(0.9, "share of peak bandwidth that long runs reach", 1e-3, 1)
+    dram_latency_ns: float = _number(100.0, "time from a transfer's last request to its last byte", 0, 1e9)
+    dram_burst_bytes: int = _number(32, "each contiguous run takes the time of a whole number of bursts", 1, 1 << 20)
+    dram_run_gap_bytes: float = _number(8.0, "bus time lost between two runs, in bytes not moved", 0, 1e6)
+    host_gb_s: float = _number(8.0, "bandwidth of the link to the host", 1e-3, 1e12)
+    host_latency_ns: float = _number(10_000.0, "time for a round trip to the host", 0, 1e12)
+
+
+@dataclass(frozen=True)
+class GraphOptions:
+    """The compiler's switches that decide what the kernels are, before any size or speed is known."""
+
+    fuse_elementwise: bool = _switch("bias, batch norm, activations and residual adds run inside their producer")
+    keep_activations: bool = _switch("activations stay in SRAM between layers where they fit")
+    prefetch_weights: bool = _switch("weights are loaded during the previous layer where they fit")
+    concat_in_place: bool = _switch("producers write straight into a concatenation")
+    fuse_attention: bool = _switch("a product, softmax and product written as separate ops become one attention")
+    tile_attention: bool = _switch("attention is tiled, so that its scores never reach DRAM")
+    halo_reads: bool = _switch("convolution reads its input with halos, and not as an expanded matrix")
+    vector_depthwise: bool = _switch("depthwise layers run on the vector unit where that is faster")
+    pack_thin_layers: bool = _switch("filter taps and groups with few channels share the array")
+
+
+@dataclass(frozen=True)
+class MapperOptions:
+    """The compiler's switches that decide how a kernel may use SRAM."""
+
+    double_buffer: bool = _switch("the next tile is loaded while this one is computed")
+    reuse_tiles: bool = _switch("input and weight tiles stay in SRAM for the other output tiles that need them")
+    stream_operands: bool = _switch("a product starts on its first tiles, and does not first load whole what fits")
+    resident_share: float = _number(0.9, "most of the SRAM that may hold whole tensors, not tiles", 0, 1)
+
+
+@dataclass(frozen=True)
+class PriceOverrides:
+    """The user's own figures of energy and area, in place of the technology's."""
+
+    mac_pj: float | None = _override("energy of a multiply-accumulate")
+    vector_op_pj: float | None = _override("energy of a vector lane's cycle")
+    sram_pj_per_byte: float | None = _override("energy of an SRAM access")
+    dram_pj_per_byte: float | None = _override("energy of a DRAM access")
+    static_w_per_mm2: float | None = _override("leakage and clock power")
+    mac_um2: float | None = _override("area of an array cell")
+    vector_lane_um2: float | None = _override("area of a vector lane")
+    sram_mm2_per_mib: float | None = _override("area of SRAM")
+    dram_mm2_per_gb_s: float | None = _override("area of the DRAM interface and controller")
+
+
+GROUPS = (MachineConfig, GraphOptions, MapperOptions, PriceOverrides)
+DEFAULTS: dict[str, Value] = {name: value for group in GROUPS for name, value in vars(group()).items()}
+KEYS: dict[str, Key] = {field.name: field.metadata["key"] for group in GROUPS for field in dataclasses.fields(group)}
+KEYS["array_size"] = KEYS["array_rows"]._replace(meaning="sets both array_rows and array_cols")
+MAIN_KEYS = tuple(field.name for field in dataclasses.fields(MainKeys))
+_GETTERS: dict[type, attrgetter] = {group: attrgetter(*vars(group())) for group in GROUPS}
+
+
+def select(group: type[Group], design: Group) -> Group:
+    """Only that group's keys, as a value that can be hashed and compared."""
+    return group(*_GETTERS[group](design))
+
+
+def formats_of(config: MainKeys) -> Formats:
+    return Formats(weight=DATA_TYPES[config.dtype], activation=DATA_TYPES[config.dtype])
+
+
+def check_value(name: str, value: object) -> Value:
+    """`value` as the type that key `name` holds, or an `InputError`."""
+    key = KEYS.get(name)
+    if key is None:
+        raise InputError(f"unknown hardware key '{name}'; {nearest_choice(name, KEYS)}")
+    if value is None and key.optional:
+        return None
+    if key.type is str:
+        if value not in key.choices:
+            raise InputError(f"{name} cannot be {value!r}; {nearest_choice(value, key.choices)}")
+        return str(value)
+    if key.type is bool:
+        if not isinstance(value, bool):
+            raise InputError(f"{name} must be true or false, not {value!r}")
+        return value
+    if isinstance(value, numbers.Real) and not isinstance(value, bool) and key.low <= value <= key.high:  # type: ignore[operator]
+        if key.type is float:
+            return float(value)
+        if float(value).is_integer():
+            return int(float(value))
+    kind = "a whole number" if key.type is int else "a number"
+    raise InputError(f"{name} must be {kind} from {key.low:,.15g} to {key.high:,.15g}, not {value!r}")
+
+
+def expand_changes(changes: Mapping[str, object]) -> dict[str, Value]:
+    """Checked values under the names of `Hardware`'s fields."""
+    checked = {name: check_value(name, value) for name, value in changes.items()}
+    if (size := checked.pop("array_size", None)) is not None:
+        for side in ("array_rows", "array_cols"):
+            if checked.setdefault(side, size) != size:
+                raise InputError(f"array_size sets {side} too; give array_size, or array_rows and array_cols")
+    return checked

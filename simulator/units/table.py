@@ -1,0 +1,25 @@
+"""The kinds of unit that execute commands. The engine, its outcome and the report's columns follow this table."""
+
+from typing import NamedTuple
+
+from simulator.program import HOST, LOAD, MATMUL, OPCODES, PREFETCH, STORE, VECTOR
+
+
+class Unit(NamedTuple):
+    name: str  # A layer's `bound` names it, and the report has a column `<name>_cycles`.
+    per_core: bool  # Each core has its own; if not, the whole chip shares one.
+    opcodes: tuple[int, ...]  # Of the commands that hold it.
+
+
+UNITS = (
+    Unit("array", per_core=True, opcodes=(MATMUL,)),
+    Unit("vector", per_core=True, opcodes=(VECTOR,)),
+    Unit("dram", per_core=False, opcodes=(LOAD, STORE, PREFETCH, HOST)),
+)
+UNIT_NAMES = tuple(unit.name for unit in UNITS)
+ARRAY_UNIT, VECTOR_UNIT, DRAM_UNIT = map(UNIT_NAMES.index, ("array", "vector", "dram"))
+
+# The same, in the forms that compiled code can read.
+UNIT_COUNT = len(UNITS)
+IS_PER_CORE = tuple(unit.per_core for unit in UNITS)
+UNIT_OF_OPCODE = tuple([opcode in unit.opcodes for unit in UNITS].index(True) for opcode in range(len(OPCODES)))
