@@ -81,6 +81,12 @@ def random_hardware(rng: random.Random, switches=True) -> Hardware:
     return Hardware().replace(**keys, **{name: rng.random() > 0.1 for name in SWITCHES if switches})
 
 
+def seeded_cases(count, largest=256, switches=True):
+    for seed in range(count):
+        rng = random.Random(seed)
+        yield seed, random_layer(rng, largest), random_hardware(rng, switches)
+
+
 def _conv(builder, rng, size):
     groups = rng.choice([1, 1, 1, 2, size()])
     inputs, outputs = (1, 1) if groups > 2 else (size(), size())

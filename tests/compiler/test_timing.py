@@ -97,15 +97,6 @@ def test_a_host_op_crosses_the_link_and_is_named():
         simulate(workload, "edge", strict=True)
 
 
-def test_energy_is_counts_times_figures():
-    figures = {"mac_pj": 2, "dram_pj_per_byte": 100, "sram_pj_per_byte": 0, "static_w_per_mm2": 0.5}
-    report = simulate(gemm(4, 8, 8), Hardware().replace(**figures))
-    expected_j = 256 * 2e-12 + 128 * 100e-12 + 0.5 * report.area_mm2 * report.latency_s
-    assert report.energy_j == pytest.approx(expected_j)
-    assert sum(report.layers["energy_j"].to_pylist()) == pytest.approx(expected_j)
-    assert report.power_w == pytest.approx(expected_j / report.latency_s)
-
-
 def test_too_little_sram_names_the_layer_and_the_least_that_would_do():
     builder = Builder()
     x, weight = builder.tensor((1, 2, 64, 64)), builder.tensor((2, 2, 32, 32), Role.WEIGHT)

@@ -1,10 +1,13 @@
+import dataclasses
 import pickle
 
+import numpy as np
 import pytest
 
-from simulator.cost.area import area_by_unit_mm2
 from simulator.errors import InputError
 from simulator.hardware import Hardware
+from simulator.keys import GROUPS, GraphOptions, select
+from simulator.machine import machine_of, machines_of
 
 
 def test_the_defaults_are_the_edge_preset():
@@ -35,13 +38,22 @@ def test_wrong_keys_are_refused(changes, message):
         Hardware().replace(**changes)
 
 
-def test_area_follows_the_published_figures():
-    tpuv4i = Hardware().replace(array_size=128, arrays_per_core=4, dtype="bfloat16", sram_kib=128 * 1024)
-    areas = area_by_unit_mm2(tpuv4i.replace(dram_gb_s=614, dram_type="hbm"))
-    assert areas["array"] == pytest.approx(0.11 * 400, rel=0.01)
-    assert areas["sram"] == pytest.approx(0.28 * 400)
-    assert areas["dram"] == pytest.approx(614 * 0.040)
+def test_each_key_is_in_one_group_and_the_flat_record_keeps_their_order():
+    by_group = [field.name for group in GROUPS for field in dataclasses.fields(group)]
+    assert by_group == [field.name for field in dataclasses.fields(Hardware)] == list(Hardware().to_dict())
+    assert len(set(by_group)) == len(by_group)
 
 
-def test_a_key_overrides_a_technology_figure():
-    assert area_by_unit_mm2(Hardware().replace(cores=2, sram_mm2_per_mib=3))["sram"] == 6
+def test_a_group_holds_its_own_keys_and_no_others():
+    options = select(GraphOptions, Hardware(sram_kib=64, halo_reads=False))
+    assert options == GraphOptions(halo_reads=False)
+    assert not hasattr(options, "sram_kib")
+
+
+def test_many_designs_at_once_are_the_machines_that_each_would_be():
+    axes = {"sram_kib": [3, 640], "accumulator_kib": [0, 2], "start_ns": [0.0, 1.6], "resident_share": [0.3, 0.77]}
+    axes |= {"double_buffer": [True, False], "stream_operands": [False, True]}
+    designs = Hardware()
+    vars(designs).update({key: np.array(values) for key, values in axes.items()})
+    singly = [machine_of(Hardware(**{key: values[index] for key, values in axes.items()})) for index in range(2)]
+    assert machines_of(designs).tolist() == [machine.tolist() for machine in singly]

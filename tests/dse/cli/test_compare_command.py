@@ -3,9 +3,11 @@ import json
 import pytest
 
 import dse
+from compiler.workload import Kind
 from dse.cli import main
 from dse.zoo import load_workload
 from tests.dse.study.studies import product, small_experiment, study_in_process
+from tests.random_cases import Builder
 
 
 def compared(capsys, *words):
@@ -109,3 +111,17 @@ def test_wrong_input_gets_one_line(tmp_path, monkeypatch, capsys, words, complai
     assert said.out == ""
     assert complaint in said.err
     assert said.err.count("\n") == 1
+
+
+def test_a_design_on_which_attention_is_left_as_three_kernels_is_compared(tmp_path, capsys):
+    builder = Builder()
+    operands = [builder.tensor((1, 1, 256, 1024)) for _ in "qkv"]
+    builder.finish(builder.op("attention", Kind.ATTENTION, operands, operands[0].shape, scale=1.0)).save(
+        tmp_path / "a.arrow"
+    )
+    report = dse.simulate(load_workload(str(tmp_path / "a.arrow")), dse.Hardware(sram_kib=32, dtype="float32"))
+
+    (found,) = compared(capsys, "edge", "edge,sram_kib=32,dtype=float32", "--model", tmp_path / "a.arrow")["models"]
+
+    assert report.layers.num_rows == 3
+    assert [layer["latency_s"][1] for layer in found["layers"]] == [pytest.approx(report.latency_s)]

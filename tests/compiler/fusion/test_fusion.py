@@ -1,30 +1,11 @@
-"""Each optimization moves the bytes that it should, counted by hand, and its switch takes it away."""
+"""Each fusion moves the bytes that it should, counted by hand."""
 
 import pytest
 import torch
 from torch import nn
 from torch.nn import functional
 
-import dse
-from compiler.compilation import compile_workload
-from compiler.loop_nest.mapping import SPILLING
-from tests.random_cases import gemm
-
-ROOMY = dse.Hardware().replace(sram_kib=16384)
-
-
-def run(model, *shapes, hardware=ROOMY, **keys):
-    if isinstance(model, nn.Module):
-        model.eval()
-    return dse.simulate(dse.capture(model, *(torch.rand(shape) for shape in shapes)), hardware.replace(**keys))
-
-
-def ops_of(report):
-    return report.layers["ops"].to_pylist()
-
-
-def conv(inputs, outputs, window=1, **options):
-    return nn.Conv2d(inputs, outputs, window, padding=window // 2, bias=False, **options)
+from tests.compiler.small_models import conv, ops_of, run
 
 
 class Residual(nn.Module):
@@ -63,25 +44,6 @@ def test_a_result_that_others_read_is_stored_even_when_its_reader_fuses():
     assert (ops_of(report), report.dram_bytes) == (["mm+relu"], 4 * 256)
 
 
-def test_activations_stay_in_sram_where_they_fit():
-    model, shape = nn.Sequential(conv(8, 64), conv(64, 8)), (1, 8, 32, 32)
-    least, middle = 2 * 8 * 1024 + 2 * 512, 64 * 1024
-    assert run(model, shape).dram_bytes == least
-    assert run(model, shape, keep_activations=False).dram_bytes == least + 2 * middle
-    assert run(model, shape, sram_kib=48).dram_bytes == least + 2 * middle
-
-
-def test_weights_are_prefetched_while_the_layer_before_computes():
-    model = nn.Sequential(conv(64, 64, 3), nn.Flatten(), nn.Linear(64 * 24 * 24, 8, bias=False))
-    on, off = (
-        run(model, (1, 64, 24, 24), prefetch_weights=switch, array_cols=8, weight_rows_per_cycle=32, dram_gb_s=8)
-        for switch in (True, False)
-    )
-    assert on.layers["dram_bytes"].to_pylist()[1] == 8
-    assert off.layers["dram_bytes"].to_pylist()[1] == 64 * 24 * 24 * 8 + 8
-    assert on.cycles < 0.8 * off.cycles
-
-
 def test_producers_write_straight_into_a_concatenation():
     def model(a, b):
         return torch.cat([a.relu(), b.relu()], 1)
@@ -107,61 +69,6 @@ def test_attention_scores_never_reach_dram(model, switch):
     tiled, stored = (run(model, *shapes, sram_kib=256, **{switch: on}) for on in (True, False))
     assert (tiled.layers.num_rows, tiled.dram_bytes, tiled.macs) == (1, operands, 2 * scores * 16)
     assert (stored.layers.num_rows, stored.dram_bytes, stored.macs) == (3, operands + 4 * scores, tiled.macs)
-
-
-def test_convolution_reads_halos_and_not_an_expanded_matrix():
-    model, shape, image, weights = conv(32, 32, 3), (1, 32, 40, 40), 32 * 1600, 9 * 1024
-    assert 2 * image + weights <= run(model, shape).dram_bytes < 2.5 * image + weights
-    assert run(model, shape, halo_reads=False).dram_bytes == 9 * image + image + weights
-
-
-@pytest.mark.parametrize(
-    ("lanes", "allowed", "unit"), [(256, True, "vector"), (4, True, "array"), (256, False, "array")]
-)
-def test_depthwise_layers_take_the_faster_unit(lanes, allowed, unit):
-    report = run(
-        conv(64, 64, 3, groups=64), (1, 64, 56, 56), vector_lanes=lanes, vector_depthwise=allowed, dram_gb_s=500
-    )
-    assert report.layers["mapping"][0].as_py().startswith(unit)
-
-
-def test_a_thin_first_layer_packs_its_taps():
-    # 27 products a position fit one fold of 32 rows; apart, each of the nine taps takes one.
-    packed, apart = (run(conv(3, 32, 3), (1, 3, 64, 64), pack_thin_layers=switch) for switch in (True, False))
-    assert packed.layers["array_cycles"].to_pylist() == [4096]
-    assert apart.layers["array_cycles"].to_pylist() == [9 * 4096]
-
-
-def test_without_double_buffering_loading_and_computing_take_turns():
-    on, off = (
-        dse.simulate(gemm(512, 512, 512), dse.Hardware().replace(sram_kib=64, double_buffer=s)) for s in (True, False)
-    )
-    (busy,) = off.layer_rows
-    assert off.cycles >= busy["array_cycles"] + busy["dram_cycles"]
-    assert on.cycles < 0.8 * off.cycles
-
-
-def test_without_streaming_the_operands_arrive_before_the_array_starts():
-    hardware = ROOMY.replace(dram_efficiency=1)
-    streamed, staged = (dse.simulate(gemm(512, 512, 512), hardware.replace(stream_operands=s)) for s in (True, False))
-    computing, loading = 512**3 / 1024, 2 * 512**2 / 16
-    assert streamed.cycles == pytest.approx(computing, rel=0.05)
-    assert staged.cycles == pytest.approx(computing + loading, rel=0.02)
-
-
-def test_a_small_accumulator_without_reuse_reloads_both_operands():
-    hardware = ROOMY.replace(accumulator_kib=16, reuse_tiles=False, dram_gb_s=1)
-    # 4,096 sums make a tile of 64 by 64, so each operand is read eight times.
-    assert dse.simulate(gemm(512, 512, 512), hardware).dram_bytes == (8 + 8 + 1) * 512**2
-
-
-def test_spilled_sums_cross_dram_at_32_bits():
-    hardware = dse.Hardware().replace(array_size=16, sram_kib=48, accumulator_kib=1, dram_gb_s=1)
-    compilation = compile_workload(gemm(4096, 4096, 16), hardware)
-    (mapping,), (row,) = compilation.mappings, compilation.rows
-    assert mapping["order"] == SPILLING
-    spills = -(-4096 // mapping["tile"][-1]) - 1
-    assert row["dram_bytes"] == 4096 * 4096 + 2 * 4096 * 16 + spills * 2 * 4 * 4096 * 16
 
 
 @pytest.mark.parametrize(
