@@ -32,9 +32,9 @@ class Hardware(
     @staticmethod
     def load(source: "str | os.PathLike[str] | Hardware") -> "Hardware":
         """A preset by name, or a hardware file."""
-        from simulator.config import load_hardware
+        from simulator.config import load_keys
 
-        return source if isinstance(source, Hardware) else load_hardware(source)
+        return source if isinstance(source, Hardware) else Hardware(**load_keys(source))
 
     def replace(self, **changes: Any) -> "Hardware":
         """A copy with some keys changed. `array_size` sets both sides of the array."""

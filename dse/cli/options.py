@@ -9,7 +9,7 @@ from rich.table import Table
 from rich.text import Text
 
 from dse.names import printable
-from simulator.config import apply_settings
+from simulator.config import read_settings
 from simulator.hardware import Hardware
 
 
@@ -26,7 +26,7 @@ def add_hardware_options(parser: argparse.ArgumentParser, default: str | None = 
 
 
 def hardware_of(arguments: argparse.Namespace) -> Hardware:
-    return apply_settings(Hardware.load(arguments.hardware), arguments.settings)
+    return Hardware.load(arguments.hardware).replace(**read_settings(arguments.settings))
 
 
 def print_table(headings: Sequence[str], rows: Iterable[Sequence[object]], left: int = 1) -> None:

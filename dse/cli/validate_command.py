@@ -9,7 +9,7 @@ from dse.cli.options import add_hardware_options, print_table
 from dse.names import printable
 from dse.units import quantity
 from dse.validation.measurement_file import read_measurements, shipped_sets
-from simulator.config import apply_settings
+from simulator.config import read_settings
 from simulator.errors import InputError
 from simulator.hardware import Hardware
 
@@ -29,7 +29,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     files = _files_by_hardware(arguments)
-    designs = {name: apply_settings(Hardware.load(name), arguments.settings) for name in files}
+    designs = {name: Hardware.load(name).replace(**read_settings(arguments.settings)) for name in files}
     measured = {name: read_measurements(path) for name, path in files.items()}
     from dse.validation.comparison import compare
 

@@ -22,7 +22,7 @@ from dse.experiment_file.metrics import LIMITS_SCHEMA, MINIMIZE_SCHEMA, read_lim
 from dse.experiment_file.models import MODEL_FIELDS, read_models
 from dse.experiment_file.space import read_space
 from dse.shipped import shipped_folder
-from simulator.config import hardware_from_node
+from simulator.config import keys_from_node
 from simulator.errors import ModelingWarning
 from simulator.hardware import KEYS, Hardware
 from simulator.support.parsing.limits import MAX_GRID_POINTS, MAX_TRIALS
@@ -62,7 +62,7 @@ _MODEL_SCHEMA = {"anyOf": [MODEL_FIELDS["model"].schema, table_schema(MODEL_FIEL
 EXPERIMENT_FIELDS = {
     "name": name_field("Names the study and its MLflow experiment. By default, the file's name."),
     "models": Field(read_models, {"description": "The models to run.", "anyOf": one_or_list(_MODEL_SCHEMA)}),
-    "hardware": Field(hardware_from_node, {"$ref": "#/definitions/hardware"}),
+    "hardware": Field(lambda node: Hardware(**keys_from_node(node)), {"$ref": "#/definitions/hardware"}),
     "space": Field(read_space, {"$ref": "#/definitions/space"}),
     "minimize": Field(_unread, MINIMIZE_SCHEMA),
     "limits": Field(_unread, LIMITS_SCHEMA),

@@ -5,7 +5,7 @@ import re
 from typing import NamedTuple
 
 from dse.study.storage.results import Study, load_study
-from simulator.config import apply_settings, preset_names
+from simulator.config import preset_names, read_settings
 from simulator.errors import InputError
 from simulator.hardware import Hardware
 
@@ -38,7 +38,7 @@ def _load(name: str, studies: dict[str, Study]) -> Design:
     else:
         hardware = Hardware.load(source)
     try:
-        return Design(name, apply_settings(hardware, changes), study)
+        return Design(name, hardware.replace(**read_settings(changes)), study)
     except InputError as error:
         raise InputError(f"{source},{str(error).removeprefix('--set ')}") from None
 

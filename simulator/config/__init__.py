@@ -1,21 +1,21 @@
-"""Hardware from presets, from our own files and from those of SCALE-Sim and PyTorchSim."""
+"""The keys of a design, from presets, from our own files and from those of SCALE-Sim and PyTorchSim."""
 
 from simulator.config.loading import (
     core_partition,
-    hardware_from_node,
-    hardware_to_yaml,
-    load_hardware,
+    keys_from_node,
+    keys_to_yaml,
+    load_keys,
     preset_names,
     preset_paths,
 )
-from simulator.config.values import apply_settings
+from simulator.config.values import read_settings
 
 __all__ = [
-    "apply_settings",
     "core_partition",
-    "hardware_from_node",
-    "hardware_to_yaml",
-    "load_hardware",
+    "keys_from_node",
+    "keys_to_yaml",
+    "load_keys",
     "preset_names",
     "preset_paths",
+    "read_settings",
 ]

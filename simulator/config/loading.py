@@ -7,12 +7,12 @@ from pathlib import Path
 
 import yaml
 
-from simulator.config.design import Design
+from simulator.config.design import Design, cores_of
 from simulator.config.pytorchsim import is_pytorchsim, read_pytorchsim
 from simulator.config.scalesim import is_scalesim, read_scalesim
 from simulator.config.values import read_value
 from simulator.errors import InputError, ModelingWarning
-from simulator.hardware import KEYS, Hardware
+from simulator.keys import KEYS, Value, expand_changes
 from simulator.support.parsing.limits import MAX_BASE_CHAIN
 from simulator.support.parsing.nodes import Node
 from simulator.support.parsing.quantities import parse_whole
@@ -32,30 +32,30 @@ def preset_names() -> list[str]:
     return list(preset_paths())
 
 
-def load_hardware(source: str | os.PathLike[str]) -> Hardware:
-    """A preset by name, or a hardware file of any format."""
+def load_keys(source: str | os.PathLike[str]) -> dict[str, Value]:
+    """Of a preset by name, or of a hardware file of any format."""
     return _announced(_load_source(source))
 
 
-def hardware_from_node(node: Node) -> Hardware:
-    """Hardware inside another file: a preset, a path, or keys with an optional `base`."""
+def keys_from_node(node: Node) -> dict[str, Value]:
+    """Of hardware inside another file: a preset, a path, or keys with an optional `base`."""
     return _announced(_read_keys(node, ()) if isinstance(node.value, dict) else _load_named_by(node, ()))
 
 
-def core_partition(source: str | os.PathLike[str] | Hardware) -> tuple[int, ...] | None:
+def core_partition(source: str | os.PathLike[str]) -> tuple[int, ...] | None:
     """The request queue that each core serves, where the file is PyTorchSim's and has a `partition`."""
-    return None if isinstance(source, Hardware) else _load_source(source).partition
+    return _load_source(source).partition
 
 
-def hardware_to_yaml(hardware: Hardware) -> str:
-    """A hardware file with every key, so that it does not depend on any preset or default."""
-    return yaml.safe_dump({"format": FORMAT, **hardware.to_dict()}, sort_keys=False)
+def keys_to_yaml(keys: dict[str, Value]) -> str:
+    """A hardware file. With every key, it depends on no preset or default."""
+    return yaml.safe_dump({"format": FORMAT, **keys}, sort_keys=False)
 
 
-def _announced(design: Design) -> Hardware:
+def _announced(design: Design) -> dict[str, Value]:
     for remark in design.remarks:
         warnings.warn(remark, ModelingWarning, stacklevel=1)  # From one line, so that Python shows each text once.
-    return design.hardware
+    return dict(design.keys)
 
 
 def _load_source(source: str | os.PathLike[str]) -> Design:
@@ -96,11 +96,11 @@ def _read_keys(node: Node, chain: tuple[Path, ...]) -> Design:
     if "models" in node.fields():
         raise node.error("this is an experiment, not hardware")
     fields = node.fields([*KEYS, "base", "format"], "hardware key")
-    base = _load_named_by(fields["base"], chain) if "base" in fields else Design(Hardware())
+    base = _load_named_by(fields["base"], chain) if "base" in fields else Design({})
     changes = {name: read_value(name, value) for name, value in fields.items() if name in KEYS}
     with fields.get("array_size", node).located():
-        hardware = base.hardware.replace(**changes)
-    return Design(hardware, base.partition if hardware.cores == base.hardware.cores else None, base.remarks)
+        keys = base.keys | expand_changes(changes)
+    return Design(keys, base.partition if cores_of(keys) == cores_of(base.keys) else None, base.remarks)
 
 
 def _check_format(node: Node) -> None:

@@ -4,11 +4,11 @@ import difflib
 import re
 from pathlib import Path
 
-from simulator.config.design import Design
+from simulator.config.design import Design, cores_of
 from simulator.config.values import read_value
 from simulator.data_types import DATA_TYPES
 from simulator.errors import nearest_choice
-from simulator.hardware import KEYS, Hardware
+from simulator.keys import KEYS, expand_changes
 from simulator.support.parsing.nodes import Node
 from simulator.support.parsing.quantities import check_range, parse_exact, parse_whole
 from simulator.support.parsing.text import is_file, named_path
@@ -42,23 +42,25 @@ def read_pytorchsim(root: Node) -> Design:
         unused.append("dram_type")
     lanes = _count(root.required("vpu_num_lanes"))
     dtype = _dtype(fields["precision"]) if "precision" in fields else "float32"
-    elements_a_lane = max(1, _count(root.required("vpu_vector_length_bits")) // DATA_TYPES[dtype].bits)
+    elements_per_lane = max(1, _count(root.required("vpu_vector_length_bits")) // DATA_TYPES[dtype].bits)
     root.required("core_freq_mhz")
     dram_type, channel_gb_s = _read_channel(root.required("ramulator_config_path"))
     with root.located():
-        hardware = Hardware().replace(
-            **{ours: read_value(ours, fields[theirs]) for theirs, ours in _RENAMED.items() if theirs in fields},
-            array_size=lanes,
-            dataflow="ws",
-            vector_lanes=lanes * elements_a_lane,
-            sram_kib=lanes * _count(root.required("vpu_spad_size_kb_per_lane"), "KiB"),
-            dram_gb_s=round(_count(root.required("dram_channels")) * channel_gb_s, 9),
-            dram_type=dram_type,
-            dtype=dtype,
+        keys = expand_changes(
+            {
+                **{ours: read_value(ours, fields[theirs]) for theirs, ours in _RENAMED.items() if theirs in fields},
+                "array_size": lanes,
+                "dataflow": "ws",
+                "vector_lanes": lanes * elements_per_lane,
+                "sram_kib": lanes * _count(root.required("vpu_spad_size_kb_per_lane"), "KiB"),
+                "dram_gb_s": round(_count(root.required("dram_channels")) * channel_gb_s, 9),
+                "dram_type": dram_type,
+                "dtype": dtype,
+            }
         )
     names = dict.fromkeys(f"{family[0]}*" if (family := _FAMILIES.match(key)) else key for key in unused)
     remarks = (f"{root.file}: these PyTorchSim keys have no counterpart and are ignored: {', '.join(names)}",)
-    return Design(hardware, _partition(fields, hardware.cores), remarks if unused else ())
+    return Design(keys, _partition(fields, cores_of(keys)), remarks if unused else ())
 
 
 def _count(node: Node, unit: str | None = None, low: int = 1, high: int = 1 << 30) -> int:

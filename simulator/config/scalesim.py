@@ -7,7 +7,7 @@ from pathlib import Path
 from simulator.config.design import Design
 from simulator.config.values import read_value
 from simulator.errors import nearest_choice
-from simulator.hardware import Hardware, Value
+from simulator.keys import Value, expand_changes
 from simulator.support.parsing.limits import MAX_YAML_BYTES
 from simulator.support.parsing.nodes import Node
 from simulator.support.parsing.quantities import check_range, parse_quantity
@@ -69,7 +69,7 @@ def read_scalesim(path: Path) -> Design:
     if ignored := [node.key for key, node in entries.items() if key not in known]:
         remarks.append(f"not modelled: {', '.join(ignored)}")
     with required(_BUFFERS[0]).located():  # Only the buffers' sum can still be out of range.
-        return Design(Hardware().replace(**keys), remarks=(f"{path}: {'; '.join(remarks)}",))
+        return Design(expand_changes(keys), remarks=(f"{path}: {'; '.join(remarks)}",))
 
 
 def _folded(name: str) -> str:

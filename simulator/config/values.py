@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 
 from simulator.errors import InputError, nearest_choice
-from simulator.hardware import KEYS, Hardware, Value, check_value
+from simulator.keys import KEYS, Value, check_value, expand_changes
 from simulator.support.parsing.nodes import Node, plain_key
 from simulator.support.parsing.quantities import parse_quantity, parse_switch, parse_whole, unit_of
 from simulator.support.parsing.shapes import canonical_dtype
@@ -38,8 +38,9 @@ def read_value(name: str, node: Node) -> Value:
         return parse_value(name, node.text())
 
 
-def apply_settings(hardware: Hardware, settings: Iterable[str]) -> Hardware:
-    """A copy with each `KEY=VALUE` applied. As with any option, a later one wins."""
+def read_settings(settings: Iterable[str]) -> dict[str, Value]:
+    """The keys that each `KEY=VALUE` sets. As with any option, a later one wins."""
+    keys: dict[str, Value] = {}
     for setting in settings:
         typed, equals, text = setting.partition("=")
         name = plain_key(typed)
@@ -48,7 +49,7 @@ def apply_settings(hardware: Hardware, settings: Iterable[str]) -> Hardware:
                 raise InputError("write it as KEY=VALUE, such as sram_kib=2MiB")
             if name not in KEYS:
                 raise InputError(f"unknown hardware key '{typed}'; {nearest_choice(name, KEYS)}")
-            hardware = hardware.replace(**{name: parse_value(name, text.strip())})
+            keys |= expand_changes({name: parse_value(name, text.strip())})
         except InputError as error:
             raise InputError(f"--set {setting:.80}: {error}") from None
-    return hardware
+    return keys

@@ -23,7 +23,7 @@ from dse.study.storage.folder import REPORT, write_file
 from dse.study.storage.results import Study
 from dse.units import quantity
 from dse.validation import known_error
-from simulator.config import hardware_to_yaml
+from simulator.config import keys_to_yaml
 from simulator.cost.area import area_by_unit_mm2
 from simulator.errors import InputError
 
@@ -79,7 +79,7 @@ def _content(study: Study, evaluate: Evaluator | None) -> dict[str, Any]:
         "design": design,
         "troubles": tables.troubles_table(study),
         "facts": _facts(study),
-        "hardware_yaml": None if chosen is None else hardware_to_yaml(study.hardware(chosen)),
+        "hardware_yaml": None if chosen is None else keys_to_yaml(study.hardware(chosen).to_dict()),
         "folder": shlex.quote(printable(study.folder.resolve().name)),
         "known_error": wording.percent(known_error()),
     }

@@ -19,7 +19,7 @@ from dse.study.evaluation import State, Suite
 from dse.study.provenance import changes_to_libraries, changes_to_study
 from dse.study.storage.journal import JOURNAL, Journal
 from dse.study.storage.results import WORKLOADS, Study, workload_path
-from simulator.config import hardware_to_yaml
+from simulator.config import keys_to_yaml
 from simulator.errors import InputError, StudyWarning
 
 EXPERIMENT, BEST, REPORT = "experiment.yaml", "best.yaml", "report.html"
@@ -74,7 +74,7 @@ def write_results(study: Study) -> None:
         versioned = table.replace_schema_metadata({"npu-dse.format": str(TABLES_FORMAT)})
         _write_whole(study.folder / name, partial(pq.write_table, versioned))
     if study.best is not None:
-        write_file(study.folder / BEST, f"# Trial {study.best}\n{hardware_to_yaml(study.hardware())}".encode())
+        write_file(study.folder / BEST, f"# Trial {study.best}\n{keys_to_yaml(study.hardware().to_dict())}".encode())
 
 
 def _write_inputs(folder: Path, suite: Suite, experiment: Experiment) -> None:

@@ -2,7 +2,7 @@ import pytest
 import yaml
 from hypothesis import given
 
-from simulator.config import apply_settings, hardware_to_yaml, load_hardware, preset_names
+from simulator.config import keys_to_yaml, preset_names, read_settings
 from simulator.errors import InputError
 from simulator.hardware import KEYS, Hardware
 from tests.typed_files import assert_clean, damaged, write
@@ -21,7 +21,7 @@ mac_pj: 1e-1
 
 
 def test_a_file_as_a_person_types_it(tmp_path):
-    assert load_hardware(write(tmp_path, "npu.yaml", TYPED)) == load_hardware("tpuv3").replace(
+    assert Hardware.load(write(tmp_path, "npu.yaml", TYPED)) == Hardware.load("tpuv3").replace(
         array_size=64,
         sram_kib=2048,
         dram_gb_s=25.6,
@@ -35,29 +35,29 @@ def test_a_file_as_a_person_types_it(tmp_path):
 
 @pytest.mark.parametrize("preset", preset_names())
 def test_a_written_file_has_every_key_and_loads_back(tmp_path, preset):
-    hardware = load_hardware(preset).replace(dram_gb_s=0.1 + 0.2, mac_pj=1e-7, array_cols=3)
-    text = hardware_to_yaml(hardware)
+    hardware = Hardware.load(preset).replace(dram_gb_s=0.1 + 0.2, mac_pj=1e-7, array_cols=3)
+    text = keys_to_yaml(hardware.to_dict())
     assert set(yaml.safe_load(text)) == {"format", *KEYS} - {"array_size"}
-    assert load_hardware(write(tmp_path, "best.yaml", text)) == hardware
+    assert Hardware.load(write(tmp_path, "best.yaml", text)) == hardware
 
 
 def test_each_base_is_relative_to_the_file_that_names_it(tmp_path):
     write(tmp_path, "family/root.yaml", "base: gemmini\ncores: 2\nsram_kib: 64\n")
     write(tmp_path, "family/middle.yaml", "base: root.yaml\nsram_kib: 128\n")
     path = write(tmp_path, "mine/top.yaml", "base: ..\\family\\middle.yaml\narray_rows: 4\n")
-    assert load_hardware(path) == load_hardware("gemmini").replace(cores=2, sram_kib=128, array_rows=4)
+    assert Hardware.load(path) == Hardware.load("gemmini").replace(cores=2, sram_kib=128, array_rows=4)
 
 
 def test_a_cycle_of_bases_is_refused(tmp_path):
     write(tmp_path, "b.yaml", "cores: 2\nbase: ./a.yaml\n")
     with pytest.raises(InputError, match=r"b.yaml, line 2: base: .* a.yaml -> b.yaml -> a.yaml"):
-        load_hardware(write(tmp_path, "a.yaml", "base: b.yaml\n"))
+        Hardware.load(write(tmp_path, "a.yaml", "base: b.yaml\n"))
 
 
 def test_an_endless_chain_of_bases_is_refused(tmp_path):
     paths = [write(tmp_path, f"{n}.yaml", f"base: {n + 1}.yaml\n") for n in range(40)]
     with pytest.raises(InputError, match="limit of 32 files"):
-        load_hardware(paths[0])
+        Hardware.load(paths[0])
 
 
 @pytest.mark.parametrize(
@@ -80,13 +80,13 @@ def test_an_endless_chain_of_bases_is_refused(tmp_path):
 )
 def test_errors_name_the_file_line_key_and_fix(tmp_path, line, message):
     with pytest.raises(InputError, match=f"npu.yaml, line 2: {message}"):
-        load_hardware(write(tmp_path, "npu.yaml", f"array_rows: 8\n{line}\n"))
+        Hardware.load(write(tmp_path, "npu.yaml", f"array_rows: 8\n{line}\n"))
 
 
 def test_settings_take_units_and_the_last_wins():
     settings = ["sram_kib=2MiB", "array_size=16", "Array_Rows = 8", "double_buffer=off", "mac_pj=null"]
     expected = Hardware(sram_kib=2048, array_rows=8, array_cols=16, double_buffer=False)
-    assert apply_settings(Hardware(mac_pj=1), settings) == expected
+    assert Hardware(mac_pj=1).replace(**read_settings(settings)) == expected
 
 
 @pytest.mark.parametrize(
@@ -94,9 +94,9 @@ def test_settings_take_units_and_the_last_wins():
 )
 def test_bad_settings(setting, message):
     with pytest.raises(InputError, match=f"--set {setting}: .*{message}"):
-        apply_settings(Hardware(), [setting])
+        read_settings([setting])
 
 
 @given(damaged(TYPED))
 def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path_factory, data):
-    assert_clean(load_hardware, write(tmp_path_factory.getbasetemp(), "damaged.yaml", data))
+    assert_clean(Hardware.load, write(tmp_path_factory.getbasetemp(), "damaged.yaml", data))

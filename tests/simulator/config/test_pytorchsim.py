@@ -1,8 +1,9 @@
 import pytest
 from hypothesis import given
 
-from simulator.config import core_partition, load_hardware
+from simulator.config import core_partition
 from simulator.errors import InputError, ModelingWarning
+from simulator.hardware import Hardware
 from tests.typed_files import assert_clean, damaged, write
 
 CONFIG = """\
@@ -26,14 +27,14 @@ def config(folder, text=CONFIG, memory=MEMORY):
 
 
 def test_keys_are_translated(tmp_path):
-    hardware = load_hardware(config(tmp_path))
+    hardware = Hardware.load(config(tmp_path))
     assert (hardware.cores, hardware.arrays_per_core, hardware.array_size, hardware.clock_mhz) == (3, 1, 16, 500)
     assert (hardware.dtype, hardware.vector_lanes, hardware.sram_kib) == ("float32", 16 * 128 // 32, 16 * 8)
     assert (hardware.dram_type, hardware.dram_gb_s) == ("ddr", 19.2)  # 2 channels of 2400 MT/s and 4 bytes.
 
 
 def test_precision_sets_the_dtype_and_the_elements_of_a_lane(tmp_path):
-    hardware = load_hardware(config(tmp_path, CONFIG + "precision: 2\n"))
+    hardware = Hardware.load(config(tmp_path, CONFIG + "precision: 2\n"))
     assert (hardware.dtype, hardware.vector_lanes) == ("float16", 16 * 128 // 16)
 
 
@@ -46,7 +47,7 @@ def test_the_partition_holds_while_the_cores_do(tmp_path):
 
 def test_what_is_ignored_is_said_once(tmp_path):
     with pytest.warns(ModelingWarning, match=r"ignored: icnt_\*, sram_size$") as caught:
-        load_hardware(config(tmp_path, CONFIG + "icnt_type: simple\nicnt_freq_mhz: 1\nsram_size: 1\n"))
+        Hardware.load(config(tmp_path, CONFIG + "icnt_type: simple\nicnt_freq_mhz: 1\nsram_size: 1\n"))
     assert len(caught) == 1
 
 
@@ -63,12 +64,12 @@ def test_what_is_ignored_is_said_once(tmp_path):
 )
 def test_refusals(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
-        load_hardware(config(tmp_path, CONFIG.replace(old, new)))
+        Hardware.load(config(tmp_path, CONFIG.replace(old, new)))
 
 
 @given(damaged(CONFIG))
 def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path_factory, data):
-    assert_clean(load_hardware, config(tmp_path_factory.getbasetemp(), data))
+    assert_clean(Hardware.load, config(tmp_path_factory.getbasetemp(), data))
 
 
 @pytest.mark.parametrize(
@@ -84,5 +85,5 @@ def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path_factory, data):
 def test_real_files(shared, name, arrays, dram_gb_s, partition):
     path = shared / f"pytorchsim/configs/systolic_ws_{name}.yml"
     with pytest.warns(ModelingWarning, match="no counterpart"):
-        hardware = load_hardware(path)
+        hardware = Hardware.load(path)
     assert (hardware.arrays_per_core, hardware.dram_gb_s, core_partition(path)) == (arrays, dram_gb_s, partition)

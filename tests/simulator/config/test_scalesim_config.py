@@ -1,9 +1,9 @@
 import pytest
 from hypothesis import given
 
-from simulator.config import load_hardware
 from simulator.cost.area import area_mm2
 from simulator.errors import InputError, ModelingWarning
+from simulator.hardware import Hardware
 from tests.typed_files import SAVED_AS, assert_clean, damaged, write
 
 CONFIG = """\
@@ -26,7 +26,7 @@ InterfaceBandwidth: USER
 
 def load(tmp_path, content, name="chip.cfg"):
     with pytest.warns(ModelingWarning, match="one scratchpad.*not modelled: (?i:SparsitySupport)$") as caught:
-        hardware = load_hardware(write(tmp_path, name, content))
+        hardware = Hardware.load(write(tmp_path, name, content))
     assert len(caught) == 1
     return hardware
 
@@ -69,17 +69,17 @@ def test_calc_has_ample_bandwidth_and_a_sane_area(tmp_path):
 )
 def test_refusals(tmp_path, old, new, message):
     with pytest.raises(InputError, match=message):
-        load_hardware(write(tmp_path, "chip.cfg", CONFIG.replace(old, new)))
+        Hardware.load(write(tmp_path, "chip.cfg", CONFIG.replace(old, new)))
 
 
 @given(damaged(CONFIG))
 def test_a_damaged_file_loads_or_is_refused_by_name(tmp_path_factory, data):
-    assert_clean(load_hardware, write(tmp_path_factory.getbasetemp(), "damaged.cfg", data))
+    assert_clean(Hardware.load, write(tmp_path_factory.getbasetemp(), "damaged.cfg", data))
 
 
 def test_real_files(shared):
     with pytest.warns(ModelingWarning):
-        designs = {path.stem: load_hardware(path) for path in (shared / "scalesim/configs").glob("*.cfg")}
+        designs = {path.stem: Hardware.load(path) for path in (shared / "scalesim/configs").glob("*.cfg")}
     eyeriss, google = designs["eyeriss"], designs["google"]
     assert (eyeriss.array_rows, eyeriss.array_cols, eyeriss.sram_kib) == (12, 14, 3 * 36)
     assert (google.array_size, google.dataflow, google.sram_kib, google.dram_gb_s) == (256, "os", 14 * 1024, 10)
