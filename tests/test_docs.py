@@ -55,3 +55,15 @@ def test_the_readme_lists_every_page_and_the_manual_every_hardware_key():
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in PAGES[0].read_text()] == []
     manual = (ROOT / "docs/hardware.md").read_text() + (ROOT / "docs/compiler.md").read_text()
     assert [key for key in KEYS if f"`{key}`" not in manual] == []
+
+
+def test_the_worked_example_shows_what_its_code_prints(capsys):
+    page = ROOT / "docs/one-layer.md"
+    exec("".join(blocks(page, "python")), {})
+    assert capsys.readouterr().out == "".join(blocks(page, "text"))
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
+def test_the_source_files_that_a_page_names_exist(page):
+    named = re.findall(r"`((?:compiler|simulator|dse|tests|benchmarks)/[\w/]+(?:\.py)?)`", page.read_text())
+    assert [path for path in named if not (ROOT / path).exists()] == []
