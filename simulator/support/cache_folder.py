@@ -1,10 +1,11 @@
-"""Where compiled code, captured workloads and their fused outlines are kept between runs."""
+"""Where compiled code and captured workloads are kept between runs."""
 
 import contextlib
 import os
-import uuid
 from collections.abc import Callable
 from pathlib import Path
+
+from simulator.support.atomic_write import write_atomically
 
 
 def cache_folder() -> Path:
@@ -16,11 +17,6 @@ def cache_folder() -> Path:
 
 def write_to_cache(path: Path, write: Callable[[Path], object]) -> None:
     """A reader finds the whole file or none. A cache that cannot be written only costs time, so that is no error."""
-    draft = path.with_suffix(f".{uuid.uuid4().hex}.tmp")
     with contextlib.suppress(OSError):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            write(draft)
-            os.replace(draft, path)
-        finally:
-            draft.unlink(missing_ok=True)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, write)

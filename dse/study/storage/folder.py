@@ -5,7 +5,7 @@ import dataclasses
 import os
 import uuid
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
 
@@ -21,6 +21,7 @@ from dse.study.storage.journal import JOURNAL, Journal
 from dse.study.storage.results import WORKLOADS, Study, workload_path
 from simulator.config import hardware_to_yaml
 from simulator.errors import InputError, StudyWarning
+from simulator.support.atomic_write import remove_drafts, write_atomically
 
 EXPERIMENT, BEST, REPORT = "experiment.yaml", "best.yaml", "report.html"
 TRIALS, PAIRS, PARETO = "trials.parquet", "pairs.parquet", "pareto.parquet"
@@ -72,17 +73,17 @@ def write_results(study: Study) -> None:
     front = study.trials.take(study.front) if study.front else study.trials.slice(0, 0)
     for name, table in ((TRIALS, study.trials), (PAIRS, study.pairs), (PARETO, front)):
         versioned = table.replace_schema_metadata({"npu-dse.format": str(TABLES_FORMAT)})
-        _write_whole(study.folder / name, partial(pq.write_table, versioned))
+        write_atomically(study.folder / name, partial(pq.write_table, versioned))
     if study.best is not None:
         write_file(study.folder / BEST, f"# Trial {study.best}\n{hardware_to_yaml(study.hardware())}".encode())
 
 
 def _write_inputs(folder: Path, suite: Suite, experiment: Experiment) -> None:
     (folder / WORKLOADS).mkdir(exist_ok=True)
-    for draft in (*folder.glob(".*.*.draft"), *folder.glob(f"{WORKLOADS}/.*.*.draft")):  # Of a run that was killed.
-        draft.unlink(missing_ok=True)
+    remove_drafts(folder)
+    remove_drafts(folder / WORKLOADS)
     for workload in (workload for batches in suite.workloads.values() for workload in batches):
-        _write_whole(workload_path(folder, workload.digest), workload.save)  # This also mends a damaged one.
+        write_atomically(workload_path(folder, workload.digest), workload.save)  # This also mends a damaged one.
     resolved = yaml.safe_dump(
         experiment_to_dict(experiment), sort_keys=False, allow_unicode=True, default_flow_style=None
     )
@@ -118,16 +119,4 @@ def _open_journal(folder: Path, suite: Suite) -> Journal:
 
 
 def write_file(path: Path, content: bytes) -> None:
-    _write_whole(path, lambda draft: draft.write_bytes(content))
-
-
-def _write_whole(path: Path, write: Callable[[Path], object]) -> None:
-    """A reader, or a run after a crash, finds the old file or the new one, never a part."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.draft")
-    try:
-        write(draft)
-        with draft.open("rb") as file:
-            os.fsync(file.fileno())
-        draft.replace(path)
-    finally:
-        draft.unlink(missing_ok=True)
+    write_atomically(path, lambda draft: draft.write_bytes(content))

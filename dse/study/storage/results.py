@@ -72,7 +72,7 @@ class Study:
     @cached_property
     def front(self) -> list[int]:
         """The trials of the feasible Pareto front, by rising first objective. With one objective it is the best."""
-        return [self.ranking[place] for place in pareto_front([self.objectives(trial) for trial in self.ranking])]
+        return [self.ranking[index] for index in pareto_front([self.objectives(trial) for trial in self.ranking])]
 
     @cached_property
     def best(self) -> int | None:
