@@ -70,7 +70,7 @@ class Scheduler:
         self._partitions = partitions_of(togsim_config, self.hardware, num_request_queue)
         self._timeline = Timeline(self.hardware, self._rules, len(self._partitions.cores))
         self._callers: dict[int, ModelCaller] = {}
-        self._lines: dict[Hashable, int] = {}
+        self._batch_queues: dict[Hashable, int] = {}
         self._first_kernels: dict[tuple[Workload, int], int] = {}
         self._errors: dict[int, str] = {}
         self._warned: set[Hashable] = set()
@@ -78,7 +78,7 @@ class Scheduler:
         # An entry for each request.
         self._requests: list[Request] = []
         self._caller_of: list[ModelCaller] = []
-        self._line_of: list[int] = []
+        self._batch_queue_of: list[int] = []
         self._arrival_cycles: list[float] = []
 
     def add_request(self, request: Request, request_time: float | None = None) -> None:
@@ -92,14 +92,14 @@ class Scheduler:
             raise InputError("this request has been added before; make a new Request for each arrival")
         if id(model) not in self._callers:
             self._callers[id(model)] = ModelCaller(model, self._compute_outputs)
-        line = (queue, request.model, id(model), batching_key(request) if self._rules.max_batch > 1 else None)
-        if line not in self._lines:
-            self._lines[line] = self._timeline.add_line(partition)
+        key = (queue, request.model, id(model), batching_key(request) if self._rules.max_batch > 1 else None)
+        if key not in self._batch_queues:
+            self._batch_queues[key] = self._timeline.add_batch_queue(partition)
         request.id = len(self._requests)
         request.arrival_time = self.current_time() if request_time is None else float(request_time)
         self._requests.append(request)
         self._caller_of.append(self._callers[id(model)])
-        self._line_of.append(self._lines[line])
+        self._batch_queue_of.append(self._batch_queues[key])
         self._arrival_cycles.append(arrival_cycles)
 
     def schedule(self) -> None:
@@ -160,7 +160,7 @@ class Scheduler:
 
     def _hand_over_new_requests(self) -> None:
         if (known := self._timeline.request_count) < len(self._requests):
-            self._timeline.add_requests(np.array(self._arrival_cycles[known:]), self._line_of[known:])
+            self._timeline.add_requests(np.array(self._arrival_cycles[known:]), self._batch_queue_of[known:])
 
     def _launch(self, offered: list[int]) -> Launch:
         requests, caller = [self._requests[index] for index in offered], self._caller_of[offered[0]]

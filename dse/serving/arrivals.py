@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from dse.serving.rules import MOST_QUEUES, MOST_REQUESTS, check_rate, check_time, check_whole
+from dse.serving.trace_file import read_trace
 from simulator.errors import InputError
 
 
@@ -54,9 +55,7 @@ class Arrivals:
 
         `model` stands in for that column where the trace has none.
         """
-        from dse.serving.trace_file import read_trace
-
-        return read_trace(path, model)
+        return Arrivals(*read_trace(path, model))
 
     def __add__(self, other: "Arrivals") -> "Arrivals":
         if not isinstance(other, Arrivals):

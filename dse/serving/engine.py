@@ -1,12 +1,17 @@
 """The event loop: requests arrive, batches form, and partitions run kernels while they share DRAM.
 
+A partition runs its batch in steps. A step is a context switch, one kernel, or the whole rest of the batch when
+nothing competes with it. An event is an arrival, a batch's timeout or the end of a step. Between two events every
+partition keeps one speed, so each round of the loop decides what runs and then moves the clock to the next event.
+
 All state is in the arrays of `dse.serving.state`, so the loop can stop and go on later.
 """
 
 import numpy as np
 
-from dse.serving.state import DRAINED, FINISHED, NEEDS_KERNELS, NONE
-from dse.serving.turns import paused_since, resume_next, start_batch, take_turns
+from dse.serving.batch_queues import form_batch, oldest_ready, take_arrivals, timeout_of
+from dse.serving.context_switch import paused_since, resume_next, start_batch, take_turns
+from dse.serving.state import DRAINED, FINISHED, KEEP_GOING, NEEDS_KERNELS, NONE
 from simulator.support.jit import compiled, inlined
 from simulator.support.records import Record
 
@@ -15,7 +20,7 @@ from simulator.support.records import Record
 def advance(
     controls: np.ndarray,
     partitions: np.ndarray,
-    lines: np.ndarray,
+    batch_queues: np.ndarray,
     requests: np.ndarray,
     arrival_order: np.ndarray,
     batches: np.ndarray,
@@ -25,125 +30,103 @@ def advance(
 ) -> int:
     """Runs until all is served, a batch needs its kernels, or (if asked for) a batch finishes.
 
-    `first_kernels[line, size]` is where that batch's model starts in `kernels`, or NONE.
+    `first_kernels[batch_queue, size]` is where that batch's model starts in `kernels`, or NONE.
     """
     control = controls[0]
     while True:
-        next_event = _take_arrivals(control, partitions, lines, requests, arrival_order)
-
+        next_event = take_arrivals(control, partitions, batch_queues, requests, arrival_order)
         busy = 0
         for partition in partitions:
             if partition.running == NONE or partition.between_kernels:
-                oldest = _oldest_ready(control, partition, lines, requests)
-                if oldest != NONE and requests[oldest].arrival <= paused_since(partition, rings):
-                    line = requests[oldest].line
-                    size, kernel = control.answer_size, control.answer_kernel
-                    control.answer_size = 0
-                    if not size:
-                        size = min(lines[line].length, control.max_batch)
-                        kernel = first_kernels[line, size]
-                        if kernel == NONE:
-                            control.asked_line, control.asked_size = line, size
-                            return NEEDS_KERNELS
-                    batch = _form_batch(control, lines[line], size, requests, batches)
-                    partition.waiting -= size
-                    if kernel == NONE:
-                        control.finished_batch = batch
-                        return FINISHED
-                    start_batch(control.now, partition, batch, kernel, rings, kernels)
-                elif partition.paused:
-                    resume_next(control.now, partition, rings, kernels)
-                partition.between_kernels = False
-                if partition.running == NONE and partition.oldest != NONE:
-                    next_event = min(next_event, requests[partition.oldest].arrival + control.max_wait)
+                stop = _dispatch(control, partition, batch_queues, requests, batches, rings, kernels, first_kernels)
+                if stop != KEEP_GOING:
+                    return stop
+                if partition.running == NONE and partition.oldest != NONE:  # It waits for a batch to fill.
+                    next_event = min(next_event, timeout_of(control, requests[partition.oldest]))
             busy += partition.running != NONE
 
-        if not busy:
-            if next_event == np.inf:
-                return DRAINED
+        if busy:
+            _plan_steps(control, partitions, busy, requests, rings, kernels, next_event)
+            _share_dram(partitions, busy)
+            first_done = _run_to_next_event(control, partitions, next_event)
+            if first_done != NONE and _end_step(control, partitions[first_done], batches, kernels):
+                return FINISHED
+        elif next_event < np.inf:
             control.now = next_event
-            continue
+        else:
+            return DRAINED
 
-        for partition in partitions:
-            if partition.running != NONE:
-                if busy == 1:
-                    take_turns(control, partition, requests, rings, kernels, next_event)
-                has_rivals = control.round_robin and (partition.paused > 0 or partition.waiting > 0)
-                _plan_step(partition, kernels, busy > 1, has_rivals)
-        _share_dram(partitions, busy)
-        first_done = _run_to_next_event(control, partitions, next_event)
-        if first_done != NONE and _end_step(control, partitions[first_done], batches, kernels):
+
+@inlined
+def _dispatch(
+    control: Record,
+    partition: Record,
+    batch_queues: np.ndarray,
+    requests: np.ndarray,
+    batches: np.ndarray,
+    rings: np.ndarray,
+    kernels: np.ndarray,
+    first_kernels: np.ndarray,
+) -> int:
+    """Gives the cores to whichever has waited longer: a new batch or a paused one. With neither, nothing changes."""
+    oldest = oldest_ready(control, partition, batch_queues, requests)
+    if oldest != NONE and requests[oldest].arrival <= paused_since(partition, rings):
+        queue = requests[oldest].batch_queue
+        size, first_kernel = _size_and_first_kernel(control, queue, batch_queues, first_kernels)
+        if not size:
+            return NEEDS_KERNELS
+        batch = form_batch(control, batch_queues[queue], size, requests, batches)
+        partition.waiting -= size
+        if first_kernel == NONE:  # The batch has failed, which takes no time.
+            control.finished_batch = batch
             return FINISHED
+        start_batch(control.now, partition, batch, first_kernel, rings, kernels)
+    elif partition.paused:
+        resume_next(control.now, partition, rings, kernels)
+    partition.between_kernels = False
+    return KEEP_GOING
 
 
 @inlined
-def _take_arrivals(
-    control: Record, partitions: np.ndarray, lines: np.ndarray, requests: np.ndarray, arrival_order: np.ndarray
-) -> float:
-    """Queues the requests that are due, and gives the time of the next."""
-    while control.arrived < len(arrival_order):
-        index = arrival_order[control.arrived]
-        if requests[index].arrival > control.now:
-            return requests[index].arrival
-        control.arrived += 1
-        line = lines[requests[index].line]
-        if line.length:
-            requests[line.tail].next_in_line = index
-        else:
-            line.head = index
-        line.tail = index
-        line.length += 1
-        partition = partitions[line.partition]
-        if partition.oldest == NONE:
-            partition.oldest = index
-        else:
-            requests[partition.newest].next_waiting = index
-        partition.newest = index
-        partition.waiting += 1
-    return np.inf
+def _size_and_first_kernel(
+    control: Record, queue: int, batch_queues: np.ndarray, first_kernels: np.ndarray
+) -> tuple[int, int]:
+    """Of the queue's next batch, from the caller's answer or else from the table. Size 0 means that it has to ask."""
+    if control.answer_size:
+        size, control.answer_size = control.answer_size, 0
+        return size, control.answer_kernel
+    size = min(batch_queues[queue].length, control.max_batch)
+    if first_kernels[queue, size] == NONE:
+        control.asked_queue, control.asked_size = queue, size
+        return 0, NONE
+    return size, first_kernels[queue, size]
 
 
 @inlined
-def _oldest_ready(control: Record, partition: Record, lines: np.ndarray, requests: np.ndarray) -> int:
-    """The oldest waiting request whose batch is full or has waited long enough. Unlinks those already in a batch."""
-    previous, index = NONE, partition.oldest
-    while index != NONE:
-        request = requests[index]
-        if request.batch != NONE:
-            if previous == NONE:
-                partition.oldest = request.next_waiting
-            else:
-                requests[previous].next_waiting = request.next_waiting
-        elif lines[request.line].length >= control.max_batch or request.arrival + control.max_wait <= control.now:
-            return index
-        else:
-            previous = index
-        index = request.next_waiting
-    partition.newest = previous
-    return NONE
+def _plan_steps(
+    control: Record,
+    partitions: np.ndarray,
+    busy: int,
+    requests: np.ndarray,
+    rings: np.ndarray,
+    kernels: np.ndarray,
+    next_event: float,
+) -> None:
+    for partition in partitions:
+        if partition.running != NONE:
+            if busy == 1:
+                take_turns(control, partition, requests, rings, kernels, next_event)
+            may_be_preempted = control.round_robin and (partition.paused > 0 or partition.waiting > 0)
+            _plan_step(partition, kernels, busy > 1, may_be_preempted)
 
 
 @inlined
-def _form_batch(control: Record, line: Record, size: int, requests: np.ndarray, batches: np.ndarray) -> int:
-    index = control.batches
-    control.batches += 1
-    batch = batches[index]
-    batch.size, batch.first_request = size, line.head
-    batch.start = control.now
-    for _ in range(size):
-        requests[line.head].batch = index
-        line.head = requests[line.head].next_in_line
-    line.length -= size
-    return index
-
-
-@inlined
-def _plan_step(partition: Record, kernels: np.ndarray, shares_dram: bool, has_rivals: bool) -> None:
-    """Sets what the partition does next, in as long a step as nobody can tell from its parts."""
+def _plan_step(partition: Record, kernels: np.ndarray, shares_dram: bool, may_be_preempted: bool) -> None:
+    """Sets the partition's next step: one switch or kernel if others can affect it, or else the rest of the batch."""
     if shares_dram and partition.switch_cycles > 0:
         partition.step_kernel, partition.step_cycles, partition.dram_share = NONE, partition.switch_cycles, 1.0
         return
-    if shares_dram or has_rivals:
+    if shares_dram or may_be_preempted:
         last = kernels[partition.kernel].last
         # A long step may have been cut short.
         while partition.kernel < last and kernels[partition.kernel].end < partition.progress:
@@ -158,7 +141,11 @@ def _plan_step(partition: Record, kernels: np.ndarray, shares_dram: bool, has_ri
 
 @inlined
 def _share_dram(partitions: np.ndarray, busy: int) -> None:
-    """Max-min fairness: who asks for less than an equal share gets it all, and the others split the rest."""
+    """Max-min fairness: a partition that asks for less than the fair share gets all that it asks for.
+
+    fair_share = (1 − what those partitions ask for) / the number of the others
+    speed = min(1, fair_share / dram_share)
+    """
     fair_share, satisfied = 1.0 / busy, 0
     while satisfied < busy:
         modest, left = 0, 1.0

@@ -2,14 +2,14 @@
 
 import numpy as np
 
-from dse.serving.state import KERNEL
+from dse.serving.state import KERNEL_TIME
 from simulator.hardware import Hardware
 
 
 def kernel_times(layer_rows: np.ndarray, hardware: Hardware) -> np.ndarray:
-    """KERNEL records, at least one, from the rows of a `Report`."""
+    """KERNEL_TIME records, at least one, from the rows of a `Report`."""
     rows = layer_rows[layer_rows["cycles"] > 0]
-    kernels = np.zeros(max(len(rows), 1), KERNEL)
+    kernels = np.zeros(max(len(rows), 1), KERNEL_TIME)
     if len(rows):
         bytes_per_cycle = hardware.dram_gb_s * hardware.dram_efficiency * 1e3 / hardware.clock_mhz
         latency_cycles = hardware.dram_latency_ns * hardware.clock_mhz / 1e3

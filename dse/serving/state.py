@@ -4,11 +4,11 @@ from simulator.support.records import record_type
 
 NONE = -1
 
-# What `engine.advance` stopped for.
-DRAINED, FINISHED, NEEDS_KERNELS = range(3)
+# What `engine.advance` stopped for. Its steps give KEEP_GOING when there is no reason to stop.
+DRAINED, FINISHED, NEEDS_KERNELS, KEEP_GOING = range(4)
 
-# A row a kernel; each compiled model is a run of rows.
-KERNEL = record_type(
+# One row for each kernel. The kernels of a compiled model are consecutive rows.
+KERNEL_TIME = record_type(
     [
         ("end", "f8"),  # From the start of its model, run alone.
         ("dram_share", "f8"),  # Of the chip's bandwidth, run alone.
@@ -20,20 +20,20 @@ KERNEL = record_type(
 REQUEST = record_type(
     [
         ("arrival", "f8"),
-        ("line", "i8"),
+        ("batch_queue", "i8"),
         ("batch", "i8"),
-        ("next_in_line", "i8"),
-        ("next_waiting", "i8"),  # In its partition, whatever the line.
+        ("next_in_queue", "i8"),
+        ("next_waiting", "i8"),  # In its partition, whatever the batch queue.
     ]
 )
 
-# The waiting requests that may share a batch, oldest first.
-LINE = record_type([("partition", "i8"), ("head", "i8"), ("tail", "i8"), ("length", "i8")])
+# The waiting requests that may share a batch, oldest first: those for one model from one of the user's queues.
+BATCH_QUEUE = record_type([("partition", "i8"), ("head", "i8"), ("tail", "i8"), ("length", "i8")])
 
 BATCH = record_type(
     [
         ("size", "i8"),
-        ("first_request", "i8"),  # The others follow by `next_in_line`.
+        ("first_request", "i8"),  # The others follow by `next_in_queue`.
         ("start", "f8"),
         ("finish", "f8"),
         ("busy_cycles", "f8"),  # For how long it held its cores; set when it finishes.
@@ -43,12 +43,12 @@ BATCH = record_type(
 # How far a batch in flight has come. The running one's is in its partition.
 _PROGRESS = [
     ("kernel", "i8"),
-    ("progress", "f8"),  # On the scale of KERNEL's `end`.
+    ("progress", "f8"),  # On the scale of KERNEL_TIME's `end`.
     ("busy_cycles", "f8"),
 ]
 
-# A batch that waits for another turn. Each partition has a ring of these, which it reads and writes in order: with
-# links between batches, every turn of a long backlog would miss the host's cache.
+# A batch that waits for another turn. Each partition has a ring buffer of these, which it reads and writes in order:
+# with links between batches, every turn of a long backlog would miss the host's cache.
 PAUSED = record_type([("batch", "i8"), ("since", "f8"), *_PROGRESS])
 
 # Cores that work on one batch at a time.
@@ -85,7 +85,7 @@ CONTROL = record_type(
         ("finished_batch", "i8"),
         # With NEEDS_KERNELS the engine asks about a batch. The caller answers in the table of first kernels, or
         # here for this batch alone: with a size, which may be smaller, and a kernel, or NONE if the batch fails.
-        ("asked_line", "i8"),
+        ("asked_queue", "i8"),
         ("asked_size", "i8"),
         ("answer_size", "i8"),
         ("answer_kernel", "i8"),

@@ -17,7 +17,7 @@ from simulator.hardware import Hardware
 
 # One workload; or one for each batch size, as a list from size 1 on or as a function of the size.
 Model = Workload | Sequence[Workload] | Callable[[int], Workload]
-# From a model's name, a batch size and a number of cores to KERNEL records.
+# From a model's name, a batch size and a number of cores to KERNEL_TIME records.
 Compiler = Callable[[str, int, int], np.ndarray]
 
 
@@ -71,11 +71,16 @@ def run_streams(
         raise InputError(f"queue {last_queue} does not exist; give cores_per_queue an entry for each queue from 0 on")
     timeline = Timeline(hardware, rules, queues)
     timeline.to_cycles(arrivals.time_s.max(initial=0), "the last arrival")
-    lines = [(name, queue) for name in arrivals.model_names for queue in range(queues)]
-    for _, queue in lines:
-        timeline.add_line(queue)
+    batch_queues = [(name, queue) for name in arrivals.model_names for queue in range(queues)]
+    for _, queue in batch_queues:
+        timeline.add_batch_queue(queue)
     timeline.add_requests(arrivals.time_s * timeline.cycles_per_s, arrivals.model * queues + arrivals.queue)
-    timeline.run(lambda line, size: kernels_of(lines[line][0], size, cores_per_queue[lines[line][1]]))
+
+    def kernels_for(batch_queue: int, size: int) -> np.ndarray:
+        name, queue = batch_queues[batch_queue]
+        return kernels_of(name, size, cores_per_queue[queue])
+
+    timeline.run(kernels_for)
     return timeline
 
 

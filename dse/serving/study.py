@@ -13,7 +13,7 @@ from dse.serving.arrivals import Arrivals
 from dse.serving.kernel_times import service_cycles
 from dse.serving.queueing import fifo_tails, round_robin_tails
 from dse.serving.rules import MOST_REQUESTS, Rules, check_rate, check_whole
-from dse.serving.state import KERNEL
+from dse.serving.state import KERNEL_TIME
 from dse.serving.streams import Compiler, check_models, compile_once, run_streams
 from dse.serving.timeline import LAST_CYCLE
 from simulator.errors import InfeasibleError
@@ -101,4 +101,4 @@ def _poisson_streams(rates: tuple[tuple[str, float], ...], duration_s: float, se
 
 def warm_up() -> None:
     """Compiles the engine, or loads it, so that workers find it in the cache."""
-    run_streams(lambda *_: np.zeros(1, KERNEL), Arrivals.fixed("any", [0.0]), Hardware(), Rules(), (1,))
+    run_streams(lambda *_: np.zeros(1, KERNEL_TIME), Arrivals.fixed("any", [0.0]), Hardware(), Rules(), (1,))

@@ -25,7 +25,7 @@ class Launch(NamedTuple):
 
 
 class Timeline:
-    """Requests are numbered in the order that they are added. Those of one line may share a batch."""
+    """Requests are numbered in the order that they are added. Those of one batch queue may share a batch."""
 
     def __init__(self, hardware: Hardware, rules: Rules, partitions: int) -> None:
         from dse.serving.engine import advance
@@ -41,9 +41,9 @@ class Timeline:
         self._partitions = np.zeros(partitions, state.PARTITION)
         for link in ("running", "oldest"):
             self._partitions[link] = NONE
-        self._lines, self._line_count = np.zeros(0, state.LINE), 0
+        self._batch_queues, self._batch_queue_count = np.zeros(0, state.BATCH_QUEUE), 0
         self._first_kernels = np.zeros((0, rules.max_batch + 1), np.int32)
-        self._kernels, self._kernel_count = np.zeros(0, state.KERNEL), 0
+        self._kernels, self._kernel_count = np.zeros(0, state.KERNEL_TIME), 0
         self._requests, self.request_count = np.zeros(0, state.REQUEST), 0
         self._batches = np.zeros(0, state.BATCH)
         self._rings, self._ring_sizes_needed = np.zeros(0, state.PAUSED), np.zeros(partitions, np.int64)
@@ -72,14 +72,14 @@ class Timeline:
             )
         return round(seconds * self.cycles_per_s * STEPS_PER_CYCLE) / STEPS_PER_CYCLE
 
-    def add_line(self, partition: int) -> int:
-        line = self._line_count
-        self._line_count += 1
-        self._lines = _with_room(self._lines, self._line_count)
-        self._first_kernels = _with_room(self._first_kernels, self._line_count)
-        self._lines["partition"][line] = partition
-        self._first_kernels[line] = NONE
-        return line
+    def add_batch_queue(self, partition: int) -> int:
+        batch_queue = self._batch_queue_count
+        self._batch_queue_count += 1
+        self._batch_queues = _with_room(self._batch_queues, self._batch_queue_count)
+        self._first_kernels = _with_room(self._first_kernels, self._batch_queue_count)
+        self._batch_queues["partition"][batch_queue] = partition
+        self._first_kernels[batch_queue] = NONE
+        return batch_queue
 
     def add_kernels(self, kernels: np.ndarray) -> int:
         """Stores a compiled model, and gives its first kernel."""
@@ -90,8 +90,8 @@ class Timeline:
         self._kernels["last"][first : self._kernel_count] = self._kernel_count - 1
         return first
 
-    def add_requests(self, arrival_cycles: np.ndarray, lines: np.ndarray | Sequence[int]) -> None:
-        """In any order. A request whose time has passed joins its line now."""
+    def add_requests(self, arrival_cycles: np.ndarray, batch_queues: np.ndarray | Sequence[int]) -> None:
+        """In any order. A request whose time has passed joins its batch queue now."""
         first = self.request_count
         self.request_count += len(arrival_cycles)
         self._requests = _with_room(self._requests, self.request_count)
@@ -99,13 +99,14 @@ class Timeline:
         self._batches["finish"][first : self.request_count] = np.nan
         times = np.maximum(np.round(arrival_cycles * STEPS_PER_CYCLE) / STEPS_PER_CYCLE, self.now)
         added = self._requests[first : self.request_count]
-        added["arrival"], added["line"], added["batch"], added["next_waiting"] = times, lines, NONE, NONE
+        added["arrival"], added["batch_queue"] = times, batch_queues
+        added["batch"] = added["next_waiting"] = NONE
         self._merge_arrivals(times, np.arange(first, self.request_count))
         if self._control["round_robin"]:
-            self._make_room_to_pause(self._lines["partition"][lines])
+            self._make_room_to_pause(self._batch_queues["partition"][batch_queues])
 
     def _make_room_to_pause(self, partition_of_request: np.ndarray) -> None:
-        """A ring has a place for every request of its partition, since all may be in flight at once."""
+        """A ring has a slot for every request of its partition, since all may be in flight at once."""
         partitions = self._partitions
         self._ring_sizes_needed += np.bincount(partition_of_request, minlength=len(partitions))
         if (self._ring_sizes_needed <= partitions["ring_end"] - partitions["ring_start"]).all():
@@ -120,7 +121,7 @@ class Timeline:
         self._rings = rings
 
     def _merge_arrivals(self, times: np.ndarray, requests: np.ndarray) -> None:
-        """Takes the places of those that have arrived if it can, so that a follow-up sorts only what precedes it."""
+        """Reuses the slots of past arrivals if it can, so that only the requests before the new ones are sorted."""
         arrived = int(self._control["arrived"])
         start = arrived - len(times)
         end = len(self._arrival_times)
@@ -136,18 +137,18 @@ class Timeline:
         self._control["arrived"] = max(start, 0)
 
     def run(self, kernels_of: Callable[[int, int], np.ndarray]) -> None:
-        """Serves every request. `kernels_of(line, batch size)` is asked once for each pair that occurs."""
+        """Serves every request. `kernels_of(batch queue, batch size)` is asked once for each pair that occurs."""
         self._control["stop_at_finish"] = False
         while self._advance() == state.NEEDS_KERNELS:
-            line, size = int(self._control["asked_line"]), int(self._control["asked_size"])
-            self._first_kernels[line, size] = self.add_kernels(kernels_of(line, size))
+            batch_queue, size = int(self._control["asked_queue"]), int(self._control["asked_size"])
+            self._first_kernels[batch_queue, size] = self.add_kernels(kernels_of(batch_queue, size))
 
     def finish_one_batch(self, launch: Callable[[list[int]], Launch]) -> list[int]:
         """Runs until a batch finishes or fails, and gives its requests. `launch` is asked as each batch starts."""
         control = self._control
         control["stop_at_finish"] = True
         while (stop := self._advance()) == state.NEEDS_KERNELS:
-            offered = self._members(self._lines[control["asked_line"]]["head"], control["asked_size"])
+            offered = self._members(self._batch_queues[control["asked_queue"]]["head"], control["asked_size"])
             control["answer_size"], control["answer_kernel"] = launch(offered)
         if stop == state.DRAINED:
             return []
@@ -157,14 +158,14 @@ class Timeline:
     def _members(self, first: int, size: int) -> list[int]:
         members = [int(first)]
         while len(members) < size:
-            members.append(int(self._requests[members[-1]]["next_in_line"]))
+            members.append(int(self._requests[members[-1]]["next_in_queue"]))
         return members
 
     def _advance(self) -> int:
         return self._engine(
             self._controls,
             self._partitions,
-            self._lines,
+            self._batch_queues,
             self._requests,
             self._arrival_order,
             self._batches,

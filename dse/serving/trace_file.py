@@ -7,7 +7,6 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dse.serving.arrivals import Arrivals
 from dse.serving.rules import MOST_QUEUES
 from simulator.errors import InputError, ModelingWarning
 from simulator.support.parsing.quantities import check_range, decimal_mark_of, is_number, parse_quantity, parse_whole
@@ -29,13 +28,22 @@ _COLUMNS = {
 }
 
 
+class Trace(NamedTuple):
+    """The arrays have an entry for each request."""
+
+    model_names: tuple[str, ...]
+    time_s: np.ndarray
+    model: np.ndarray  # An index into `model_names`.
+    queue: np.ndarray
+
+
 class _Header(NamedTuple):
     names: list[str]
     index_of: dict[str, int]  # By the keys of _COLUMNS.
     unit: str | None
 
 
-def read_trace(path: str | os.PathLike[str], default_model: str | None) -> Arrivals:
+def read_trace(path: str | os.PathLike[str], default_model: str | None) -> Trace:
     rows = read_rows(path)
     start = _find_header(rows)
     if start is None:
@@ -97,7 +105,7 @@ def _unit_in(row: Row, header: _Header) -> str | None:
     return unit if header.unit in (None, unit) else None
 
 
-def _read_requests(path: str | os.PathLike[str], rows: list[Row], header: _Header, default_model: str) -> Arrivals:
+def _read_requests(path: str | os.PathLike[str], rows: list[Row], header: _Header, default_model: str) -> Trace:
     time_at, model_at, queue_at = (header.index_of.get(column, -1) for column in _COLUMNS)
     decimal_mark = decimal_mark_of(row.cells[time_at] for row in rows if len(row.cells) > time_at)
     unit = header.unit or "s"
@@ -120,7 +128,7 @@ def _read_requests(path: str | os.PathLike[str], rows: list[Row], header: _Heade
         model = cells[model_at] if model_at >= 0 else default_model
         requests.append((time, names.setdefault(model, len(names)), queue_of[queue]))
     times, models, queues = map(np.array, zip(*requests, strict=True))
-    return Arrivals(tuple(names), times / _UNITS[unit][1], models, queues)
+    return Trace(tuple(names), times / _UNITS[unit][1], models, queues)
 
 
 def _check_cells(cells: list[str], header: _Header) -> None:

@@ -30,3 +30,8 @@ def run(models, arrivals, cores_per_queue=(4,), **rules):
 
 def in_ms(report, column):
     return (report.requests[column].to_numpy() * 1e3).round(6).tolist()
+
+
+def listed(arrivals):
+    names = [arrivals.model_names[index] for index in arrivals.model]
+    return list(zip(arrivals.time_s.tolist(), names, arrivals.queue.tolist(), strict=True))

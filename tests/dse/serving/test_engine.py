@@ -1,3 +1,9 @@
+import json
+import os
+import subprocess
+import sys
+from pathlib import Path
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -182,7 +188,7 @@ def test_round_robin_matches_a_plain_loop_while_requests_keep_being_added(span_m
     timeline = Timeline(CHIP, Rules("round_robin"), 2)
     first_kernels = [timeline.add_kernels(model(table[:, 0], 0, table[:, 1] * 1000)) for table in kernels_of]
     for partition in (0, 1, 1):
-        timeline.add_line(partition)
+        timeline.add_batch_queue(partition)
 
     def launch(offered):
         return Launch(1, first_kernels[requests[offered[0]][0]])
@@ -194,3 +200,28 @@ def test_round_robin_matches_a_plain_loop_while_requests_keep_being_added(span_m
         finishes[finished] = timeline.now
         timeline.add_requests(np.full(9, 1e9), [0] * 9)  # Far off, but the records of paused batches must move.
     assert [finishes[index] for index in range(len(requests))] == plain_round_robin(requests, kernels_of)
+
+
+def crowded_runs():
+    """Two partitions with batches, timeouts, switches and a fight for DRAM, under each policy."""
+    models = {
+        "a": lambda size: model([3 + size, 5, 2], [0.9, 0.2, 0.7], [2000, 1000, 0]),
+        "b": lambda size: model([2 * size, 1], [0.6, 1.0], [500, 0]),
+    }
+    streams = [Arrivals.poisson(name, 50, duration_s=1, queue=queue) for name in models for queue in (0, 1)]
+    arrivals = sum(streams[1:], streams[0])
+    return [
+        run(models, arrivals, (2, 2), policy=policy, max_batch=3, max_wait_s=0.004).requests.to_pydict()
+        for policy in ("fifo", "round_robin")
+    ]
+
+
+def test_plain_python_gives_the_results_of_the_compiled_code():
+    program = (
+        "import inspect, json; from dse.serving.engine import advance;"
+        "from tests.dse.serving.test_engine import crowded_runs;"
+        "assert inspect.isfunction(advance); print(json.dumps(crowded_runs()))"
+    )
+    environment = os.environ | {"NUMBA_DISABLE_JIT": "1"}
+    output = subprocess.check_output([sys.executable, "-c", program], cwd=Path(__file__).parents[3], env=environment)
+    assert json.loads(output) == crowded_runs()

@@ -23,7 +23,7 @@ def start_batch(now: float, partition: Record, batch: int, kernel: int, rings: n
 def resume_next(now: float, partition: Record, rings: np.ndarray, kernels: np.ndarray) -> None:
     write_cycles = _pause(now, partition, rings, kernels)
     incoming = rings[partition.first_paused]
-    partition.first_paused = _place(partition, 1)
+    partition.first_paused = _ring_index(partition, 1)
     partition.paused -= 1
     partition.running, partition.kernel = incoming.batch, incoming.kernel
     partition.progress, partition.busy_cycles = incoming.progress, incoming.busy_cycles
@@ -54,7 +54,7 @@ def _pause(now: float, partition: Record, rings: np.ndarray, kernels: np.ndarray
     """Puts the running batch, if any, behind the paused ones, and gives the cycles to write out its SRAM contents."""
     if partition.running == NONE:
         return 0.0
-    outgoing = rings[_place(partition, partition.paused)]
+    outgoing = rings[_ring_index(partition, partition.paused)]
     partition.paused += 1
     outgoing.batch, outgoing.since, outgoing.kernel = partition.running, now, partition.kernel
     outgoing.progress, outgoing.busy_cycles = partition.progress, partition.busy_cycles
@@ -62,6 +62,6 @@ def _pause(now: float, partition: Record, rings: np.ndarray, kernels: np.ndarray
 
 
 @inlined
-def _place(partition: Record, after_first: int) -> int:
-    place = partition.first_paused + after_first
-    return place if place < partition.ring_end else place - partition.ring_end + partition.ring_start
+def _ring_index(partition: Record, after_first: int) -> int:
+    index = partition.first_paused + after_first
+    return index if index < partition.ring_end else index - partition.ring_end + partition.ring_start
