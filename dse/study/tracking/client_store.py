@@ -8,7 +8,7 @@ from typing import Any
 
 from dse.study import StudyError
 from dse.study.tracking.run_records import EXPERIMENT_TAGS, RunRecord, Summary, flag, name_in_bin
-from dse.study.tracking.uri import OFFLINE_ENVIRONMENT, artifacts_beside, database_of
+from dse.study.tracking.uri import OFFLINE_ENVIRONMENT, artifacts_beside, database_of, sqlite_uri
 
 # A failed request is repeated from the journal, after a look at what arrived. MLflow's own retries could log twice.
 _IMPATIENT = {"MLFLOW_HTTP_REQUEST_MAX_RETRIES": "0", "MLFLOW_HTTP_REQUEST_TIMEOUT": "20"}
@@ -22,16 +22,16 @@ METRICS_IN_A_REQUEST = 800  # MLflow takes 1,000 metrics, parameters and tags at
 
 
 class ClientStore:
-    """A `tracking.Store`. It tells of its progress after every request or few, as a server may be slow."""
+    """A `tracker.Store`. It tells of its progress after every request or few, as a server may be slow."""
 
     def __init__(self, uri: str, study_id: str, name: str, on_progress: Callable[[], None]) -> None:
         self._study_id, self._on_progress = study_id, on_progress
         self._client = mlflow.MlflowClient(uri)
-        self._home = self._find_or_create_experiment(name, database_of(uri))
+        self._experiment = self._find_or_create_experiment(name, database_of(uri))
 
     def tag_experiment(self, key: str, value: str) -> None:
-        if key not in self._home.tags:
-            self._client.set_experiment_tag(self._home.experiment_id, key, value)
+        if key not in self._experiment.tags:
+            self._client.set_experiment_tag(self._experiment.experiment_id, key, value)
 
     def logged(self) -> Iterator[tuple[int, str, bool]]:
         for run in self._runs("tags.trial != ''"):
@@ -42,7 +42,7 @@ class ClientStore:
         run_ids = {}
         for number, record in records.items():
             if (run_id := begun.get(number)) is None:
-                run = self._client.create_run(self._home.experiment_id, record.time_ms, record.tags, record.name)
+                run = self._client.create_run(self._experiment.experiment_id, record.time_ms, record.tags, record.name)
                 run_id = run.info.run_id
             metrics = [Metric(key, value, record.time_ms, 0) for key, value in record.metrics.items()]
             self._log_batches(run_id, metrics, record.params, {})
@@ -59,7 +59,8 @@ class ClientStore:
 
     def write_summary(self, summary: Summary) -> None:
         run = next(self._runs("tags.summary = 'true'", ViewType.ACTIVE_ONLY), None)
-        run_id = (run or self._client.create_run(self._home.experiment_id, None, summary.tags, "summary")).info.run_id
+        run = run or self._client.create_run(self._experiment.experiment_id, None, summary.tags, "summary")
+        run_id = run.info.run_id
         try:
             self._log_batches(run_id, [Metric(*point) for point in summary.curves], {}, summary.tags)
             for file in summary.files:
@@ -82,7 +83,7 @@ class ClientStore:
         token = None
         while True:
             query = f"tags.study = '{self._study_id}' and {condition}"
-            page = self._client.search_runs([self._home.experiment_id], query, view, page_token=token)
+            page = self._client.search_runs([self._experiment.experiment_id], query, view, page_token=token)
             self._on_progress()
             yield from page
             if not (token := page.token):
@@ -99,9 +100,9 @@ def runs_page(uri: str, study_id: str | None = None) -> str:
     """The UI's page, below its root, with the runs table of a study: by default, of the one that ended last."""
     try:
         client = mlflow.MlflowClient(uri)
-        homes = [experiment.experiment_id for experiment in client.search_experiments()]
+        experiment_ids = [experiment.experiment_id for experiment in client.search_experiments()]
         query = f"tags.study = '{study_id}'" if study_id else "tags.study != ''"
-        runs = client.search_runs(homes, query, max_results=1, order_by=["attributes.end_time DESC"])
+        runs = client.search_runs(experiment_ids, query, max_results=1, order_by=["attributes.end_time DESC"])
     except Exception as error:  # Each kind of store has errors of its own.
         raise StudyError(f"cannot read MLflow at {uri}: {error}") from None
     if not runs:
@@ -121,4 +122,4 @@ def _unless_deleted() -> Iterator[None]:
 
 
 def lay_out_database(path: Path) -> None:
-    mlflow.MlflowClient(f"sqlite:///{path}").search_experiments()
+    mlflow.MlflowClient(sqlite_uri(path)).search_experiments()

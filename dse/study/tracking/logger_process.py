@@ -45,7 +45,7 @@ class MlflowLogger:
         self._listener.start()
 
     def follow(self, folder: Path) -> None:
-        self._say(json.dumps(str(folder.absolute())))
+        self._send(json.dumps(str(folder.absolute())))
 
     def warn_of_trouble(self) -> None:
         """Says once, while the study runs, that MLflow is behind."""
@@ -56,7 +56,7 @@ class MlflowLogger:
 
     def conclude(self, longest_s: float = float("inf")) -> str | None:
         """Waits for as long as MLflow makes progress. Gives the reason if it has not caught up."""
-        self._say("conclude")
+        self._send("conclude")
         began = self._progressed_at = time.monotonic()
         while self._listener.is_alive() and time.monotonic() < min(self._progressed_at + PATIENCE_S, began + longest_s):
             self._listener.join(0.1)
@@ -73,7 +73,7 @@ class MlflowLogger:
         self._listener.join()
         self._process.__exit__(None, None, None)
 
-    def _say(self, line: str) -> None:
+    def _send(self, line: str) -> None:
         assert self._process.stdin
         with contextlib.suppress(BrokenPipeError):
             self._process.stdin.write(f"{line}\n".encode())
@@ -91,10 +91,10 @@ class MlflowLogger:
 def catch_up(folder: Path) -> None:
     """Logs what MLflow lacks of a study, such as one that was fetched from a cluster."""
     if is_being_written(folder):
-        return  # Its driver's follower is at it.
-    with MlflowLogger() as follower:
-        follower.follow(folder)
-        if behind := follower.conclude():
+        return  # Its driver is logging it.
+    with MlflowLogger() as logger:
+        logger.follow(folder)
+        if behind := logger.conclude():
             raise StudyError(behind)
 
 
@@ -102,7 +102,7 @@ def _main() -> int:
     folders: list[Path] = []
     started, concluding = threading.Event(), threading.Event()
 
-    def obey() -> None:
+    def read_commands() -> None:
         for line in sys.stdin:
             if started.is_set():
                 concluding.set()
@@ -111,7 +111,7 @@ def _main() -> int:
                 started.set()
         os._exit(1)
 
-    threading.Thread(target=obey, daemon=True).start()
+    threading.Thread(target=read_commands, daemon=True).start()
     collect_seldom()
     if not database_of(tracking_uri()):
         with freeze_after_loading():
@@ -124,7 +124,7 @@ def _main() -> int:
     started.wait()
     tracker, taken, interval_s = None, 0, POLL_INTERVAL_S
     journal = Journal(folders[0])
-    with mlflow_lock(folders[0]):  # A killed driver's follower may live a moment longer.
+    with mlflow_lock(folders[0]):  # A killed driver's logger may live a moment longer.
         while True:
             last_round = concluding.is_set()
             try:

@@ -1,19 +1,16 @@
 """MLflow's SQLite store, written directly: the rows that its client would write, at a small part of the cost.
 
-Importing MLflow alone takes as long as a thousand simulations. It still lays out the database, and its client takes
-over wherever the tables are not those known here.
+Importing MLflow alone takes as long as a thousand simulations. It still lays out the database. A database is written
+here only while its schema revision is both the one that this module was written for and the one that the installed
+MLflow uses. Every other database is left to MLflow's client.
 """
 
 import contextlib
 import os
-import shutil
 import sqlite3
-import tempfile
 import time
 import uuid
 from collections.abc import Iterable, Iterator, Mapping
-from functools import partial
-from importlib import metadata
 from pathlib import Path
 from typing import Any, Self
 from urllib.request import url2pathname
@@ -21,9 +18,11 @@ from urllib.request import url2pathname
 from dse.study import StudyError
 from dse.study.storage.folder import write_file
 from dse.study.tracking.run_records import EXPERIMENT_TAGS, RunRecord, Summary, flag, name_in_bin
+from dse.study.tracking.sqlite_template import installed_revision, revision_of
 from dse.study.tracking.uri import artifacts_beside
-from simulator.support.cache_folder import cache_folder, write_to_cache
 
+# MLflow 3.18's. Move it on once the tests show that the rows written here still equal those of the client.
+KNOWN_REVISION = "f4a9b2c7d1e6"
 LOCK_PATIENCE_S = 20.0  # As MLflow's own.
 WORKSPACE = "default"
 DEFAULT_EXPERIMENT = "Default"  # MLflow makes this one itself, and cannot open a database where another has its name.
@@ -42,8 +41,12 @@ _RUNS_OF_STUDY = """runs JOIN tags study ON study.run_uuid = runs.run_uuid AND s
     WHERE study.value = ? AND runs.experiment_id = ?"""
 
 
-class DatabaseStore:
-    """A `tracking.Store`. Each step is one transaction."""
+class SchemaChangedError(StudyError):
+    """The database was migrated after it was opened. The step that found this has written nothing."""
+
+
+class SqliteStore:
+    """A `tracker.Store`. Each step is one transaction."""
 
     def __init__(self, path: Path, study_id: str, experiment_id: int, artifacts: str, created_ms: int) -> None:
         self._created_ms = created_ms
@@ -52,28 +55,28 @@ class DatabaseStore:
     @classmethod
     def open(cls, path: Path, study_id: str, name: str) -> Self | None:
         """None where it takes MLflow's client: for other tables, a workspace, or artifacts that are no plain files."""
-        if name == DEFAULT_EXPERIMENT or os.environ.get("MLFLOW_WORKSPACE"):
+        if name == DEFAULT_EXPERIMENT or os.environ.get("MLFLOW_WORKSPACE") or installed_revision() != KNOWN_REVISION:
             return None
         with _transaction(path) as database:
-            if not (_has_known_tables(database) and _suits_installed_mlflow(database)):
+            if not _is_known(database):
                 return None
             experiment_id, artifacts, created_ms = _find_or_create_experiment(database, name, artifacts_beside(path))
         is_local = (artifacts or "").startswith(("file:///", "/"))
         return cls(path, study_id, experiment_id, artifacts.rstrip("/"), created_ms) if is_local else None
 
     def tag_experiment(self, key: str, value: str) -> None:
-        with self._at_home() as database:
+        with self._checked_transaction() as database:
             _insert(database, "experiment_tags", [(self._experiment_id, key, value)], on_conflict="IGNORE")
 
     def logged(self) -> list[tuple[int, str, bool]]:
-        with self._at_home() as database:
+        with self._checked_transaction() as database:
             rows = self._runs(database, "trial", "wanted.value, runs.run_uuid, status, lifecycle_stage")
         return [(int(trial), run_id, state != ["RUNNING", "active"]) for trial, run_id, *state in rows]
 
     def write(self, records: Mapping[int, RunRecord], begun: Mapping[int, str]) -> dict[int, str]:
         # Rising ids keep the inserts near one another in the tables' indexes.
         run_ids = {n: begun.get(n) or f"{self._study_id}{self._experiment_id:08x}{n:08x}" for n in records}
-        with self._at_home() as database:
+        with self._checked_transaction() as database:
             for number, (name, status, time_ms, params, metrics, tags) in records.items():
                 self._write_run(database, run_id := run_ids[number], name, status, time_ms, tags)
                 _insert(database, "params", [(run_id, *item) for item in params.items()])
@@ -81,14 +84,14 @@ class DatabaseStore:
         return run_ids
 
     def move_tag(self, tag: str, run_ids: set[str]) -> None:
-        with self._at_home() as database:
+        with self._checked_transaction() as database:
             runs = self._runs(database, "study", "runs.run_uuid", "lifecycle_stage = 'active'")
             tagged = self._runs(database, tag, "runs.run_uuid", "wanted.value = 'true'")
             changed = (run_ids ^ {run_id for (run_id,) in tagged}) & {run_id for (run_id,) in runs}
             _insert(database, "tags", [(run_id, tag, flag(run_id in run_ids)) for run_id in changed])
 
     def write_summary(self, summary: Summary) -> None:
-        with self._at_home() as database:
+        with self._checked_transaction() as database:
             known = self._runs(database, "summary", "runs.run_uuid", "lifecycle_stage = 'active'")
             run_id = known[0][0] if known else uuid.uuid4().hex
             self._write_run(database, run_id, "summary", summary.status, _now_ms(), summary.tags)
@@ -99,12 +102,14 @@ class DatabaseStore:
             write_file(folder / file.name, file.read_bytes())
 
     @contextlib.contextmanager
-    def _at_home(self) -> Iterator[sqlite3.Connection]:
-        """A transaction, if the experiment is still the one that was opened. A new `Tracker` logs everything again."""
+    def _checked_transaction(self) -> Iterator[sqlite3.Connection]:
+        """A transaction, if the schema and the experiment are still those that were opened. Its lock keeps them so."""
         query = (
             "SELECT 1 FROM experiments WHERE experiment_id = ? AND creation_time IS ? AND lifecycle_stage = 'active'"
         )
         with _transaction(self._path) as database:
+            if not _is_known(database):
+                raise SchemaChangedError("its database was migrated meanwhile")
             if not database.execute(query, (self._experiment_id, self._created_ms)).fetchone():
                 raise StudyError("its experiment was deleted meanwhile")
             yield database
@@ -137,24 +142,12 @@ def _transaction(path: Path) -> Iterator[sqlite3.Connection]:
         database.commit()
 
 
-def _has_known_tables(database: sqlite3.Connection) -> bool:
-    return all(
+def _is_known(database: sqlite3.Connection) -> bool:
+    """The columns count too: a migration that is under way, or was killed, has changed them but not the revision."""
+    return revision_of(database) == KNOWN_REVISION and all(
         {row[1] for row in database.execute(f"PRAGMA table_info({table})")} == set(columns.split())
         for table, columns in COLUMNS.items()
     )
-
-
-def _suits_installed_mlflow(database: sqlite3.Connection) -> bool:
-    """As far as is known without importing it. If not, its client says how to upgrade the database."""
-    if not _template().exists():
-        return True
-    query = "SELECT version_num FROM alembic_version"
-    with contextlib.closing(sqlite3.connect(f"{_template().as_uri()}?mode=ro", uri=True)) as template:
-        return template.execute(query).fetchall() == database.execute(query).fetchall()
-
-
-def _template() -> Path:
-    return cache_folder() / f"mlflow-{metadata.version('mlflow')}.db"
 
 
 def _find_or_create_experiment(database: sqlite3.Connection, name: str, artifacts: str) -> tuple[int, str, int]:
@@ -180,31 +173,9 @@ def _insert(
     database: sqlite3.Connection, table: str, rows: Iterable[tuple[Any, ...]], on_conflict: str = "REPLACE"
 ) -> None:
     columns = COLUMNS[table].split()
-    places = ", ".join("?" * len(columns))
-    database.executemany(f"INSERT OR {on_conflict} INTO {table} ({', '.join(columns)}) VALUES ({places})", rows)
+    placeholders = ", ".join("?" * len(columns))
+    database.executemany(f"INSERT OR {on_conflict} INTO {table} ({', '.join(columns)}) VALUES ({placeholders})", rows)
 
 
 def _now_ms() -> int:
     return time.time_ns() // 1_000_000
-
-
-def create_database(path: Path) -> None:
-    """MLflow takes seconds to lay out a database, and a kill in that time ruins it. So a cached one is moved in."""
-    template = _template()
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".mlflow", dir=path.parent) as drafts:
-        draft = Path(drafts) / "draft.db"
-        if template.exists():
-            shutil.copyfile(template, draft)
-        else:
-            from dse.study.tracking.client_store import lay_out_database
-
-            lay_out_database(draft)
-            with contextlib.closing(sqlite3.connect(draft)) as connection, connection:
-                connection.execute("DELETE FROM experiments")  # MLflow adds its default again, for the folder in use.
-            write_to_cache(template, partial(shutil.copyfile, draft))
-        try:
-            os.link(draft, path)  # Unlike a rename, this never replaces what another study has just made.
-        except OSError:
-            if not path.exists():  # Some file systems have no links.
-                draft.rename(path)

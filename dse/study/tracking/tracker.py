@@ -8,7 +8,8 @@ from dse.experiment import Experiment
 from dse.study.evaluation import Trial
 from dse.study.storage.results import Study
 from dse.study.tracking.run_records import RunRecord, Summary, summary_of, table_view, trial_record
-from dse.study.tracking.sqlite_store import DatabaseStore, create_database
+from dse.study.tracking.sqlite_store import SchemaChangedError, SqliteStore
+from dse.study.tracking.sqlite_template import create_database, restore_template
 from dse.study.tracking.uri import database_of
 
 VIEW_TAG = "mlflow.sharedViewState."  # Where the UI keeps saved views.
@@ -37,15 +38,48 @@ class Tracker:
     """One study in one tracking store. After an error, make a new one: it finds out what is missing."""
 
     def __init__(self, uri: str, study_id: str, experiment: Experiment, on_progress: Callable[[], None]) -> None:
-        self._study_id, self._experiment, self._on_progress = study_id, experiment, on_progress
-        self._store = _open_store(uri, study_id, experiment.name, on_progress)
-        self._store.tag_experiment(VIEW_TAG + study_id, json.dumps(table_view(experiment, study_id)))
-        logged = list(self._store.logged())
-        self._run_ids = {trial: run_id for trial, run_id, whole in logged if whole}
-        self._begun = {trial: run_id for trial, run_id, whole in logged if not whole}  # Left so by a crash.
+        self._uri, self._study_id, self._experiment, self._on_progress = uri, study_id, experiment, on_progress
+        self._with_fallback(lambda: self._attach(self._sqlite_store() or self._client_store()))
 
     def log(self, trials: Sequence[Trial]) -> None:
         """Logs those that MLflow lacks."""
+        self._with_fallback(lambda: self._log(trials))
+
+    def conclude(self, study: Study) -> None:
+        """Moves the tags `best` and `pareto`, and writes the summary run."""
+        self._with_fallback(lambda: self._conclude(study))
+        if database_of(self._uri):
+            restore_template()
+
+    def _with_fallback(self, step: Callable[[], None]) -> None:
+        """If the database is migrated under the direct store, the client takes over and does the step again."""
+        try:
+            step()
+        except SchemaChangedError:
+            self._attach(self._client_store())
+            step()
+
+    def _sqlite_store(self) -> Store | None:
+        if not (database := database_of(self._uri)):
+            return None
+        if not database.exists():
+            create_database(database)
+        return SqliteStore.open(database, self._study_id, self._experiment.name)
+
+    def _client_store(self) -> Store:
+        from dse.study.tracking.client_store import ClientStore
+
+        return ClientStore(self._uri, self._study_id, self._experiment.name, self._on_progress)
+
+    def _attach(self, store: Store) -> None:
+        """Finds out which trials the store has."""
+        self._store = store
+        store.tag_experiment(VIEW_TAG + self._study_id, json.dumps(table_view(self._experiment, self._study_id)))
+        logged = list(store.logged())
+        self._run_ids = {trial: run_id for trial, run_id, whole in logged if whole}
+        self._begun = {trial: run_id for trial, run_id, whole in logged if not whole}  # Left so by a crash.
+
+    def _log(self, trials: Sequence[Trial]) -> None:
         missing = [trial for trial in trials if trial.number not in self._run_ids]
         for start in range(0, len(missing), TRIALS_AT_ONCE):
             batch = missing[start : start + TRIALS_AT_ONCE]
@@ -53,19 +87,7 @@ class Tracker:
             self._run_ids |= self._store.write(records, self._begun)
             self._on_progress()
 
-    def conclude(self, study: Study) -> None:
-        """Moves the tags `best` and `pareto`, and writes the summary run."""
+    def _conclude(self, study: Study) -> None:
         for tag, trials in (("pareto", study.front), ("best", [] if study.best is None else [study.best])):
             self._store.move_tag(tag, {self._run_ids[trial] for trial in trials})
         self._store.write_summary(summary_of(study))
-
-
-def _open_store(uri: str, study_id: str, name: str, on_progress: Callable[[], None]) -> Store:
-    if database := database_of(uri):
-        if not database.exists():
-            create_database(database)
-        if store := DatabaseStore.open(database, study_id, name):
-            return store
-    from dse.study.tracking.client_store import ClientStore
-
-    return ClientStore(uri, study_id, name, on_progress)

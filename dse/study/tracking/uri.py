@@ -29,7 +29,7 @@ def database_of(uri: str) -> Path | None:
 
 
 def artifacts_beside(database: Path) -> str:
-    """Without a place of their own, a local store's artifacts would follow the working folder."""
+    """Without a location of their own, a local store's artifacts would follow the working folder."""
     return (database.parent / "mlartifacts").as_uri()  # MLflow would decode a % in a plain path.
 
 

@@ -3,7 +3,6 @@
 import contextlib
 import dataclasses
 import socket
-import sqlite3
 import subprocess
 import sys
 import urllib.request
@@ -11,13 +10,11 @@ import urllib.request
 import pytest
 
 from dse.names import safe_name
-from dse.study import StudyError
 from dse.study.evaluation import Outcome, State, failure
-from dse.study.tracking import logger_process as follower
 from dse.study.tracking import sqlite_store
 from dse.study.tracking.run_records import trial_record
-from dse.study.tracking.tracker import Tracker
-from dse.study.tracking.uri import database_of, sqlite_uri
+from dse.study.tracking.sqlite_template import create_database
+from dse.study.tracking.uri import database_of
 from tests.dse.study.studies import (
     assert_mlflow_holds,
     mlflow_runs,
@@ -27,41 +24,25 @@ from tests.dse.study.studies import (
     trial_rows,
     wait_until,
 )
+from tests.dse.study.tracking.stores import client_of, log
 
 NAMES = ("<script>alert(1)</script>", "=1+1")
-
-
-def log(uri, study):
-    tracker = Tracker(uri, study.id, study.experiment, on_progress=lambda: None)
-    tracker.log(study.records)
-    tracker.conclude(study)
-
-
-def client_of(uri):
-    from mlflow import MlflowClient
-
-    return MlflowClient(uri)
 
 
 def tagged(uri, name, tag):
     return [int(run.data.tags["trial"]) for run in mlflow_runs(uri, name)[0] if run.data.tags[tag] == "true"]
 
 
-@pytest.fixture
-def uri(tmp_path):
-    return sqlite_uri(tmp_path / "a b%20?" / "mlflow.db")
-
-
 @pytest.fixture(params=["directly", "through the client"])
 def either_way(request, monkeypatch):
     if request.param != "directly":
-        monkeypatch.setattr(sqlite_store.DatabaseStore, "open", lambda *_: None)
+        monkeypatch.setattr(sqlite_store.SqliteStore, "open", lambda *_: None)
 
 
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
     folder = tmp_path_factory.mktemp("server")
-    sqlite_store.create_database(folder / "mlflow.db")
+    create_database(folder / "mlflow.db")
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     command = [sys.executable, "-m", "mlflow", "server", "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
@@ -88,20 +69,20 @@ def test_rows_written_directly_read_back_as_runs_sent_through_a_server(tmp_path,
 
     study = study_in_process(tmp_path / "out", experiment, evaluate)
     views = []
-    for place in (uri, server):
-        log(place, study)
-        assert_mlflow_holds(place, NAMES[0], trial_rows(study.folder))
-        trials, [summary] = mlflow_runs(place, NAMES[0])
-        files = [file.path for file in client_of(place).list_artifacts(summary.info.run_id)]
+    for store in (uri, server):
+        log(store, study)
+        assert_mlflow_holds(store, NAMES[0], trial_rows(study.folder))
+        trials, [summary] = mlflow_runs(store, NAMES[0])
+        files = [file.path for file in client_of(store).list_artifacts(summary.info.run_id)]
         assert sorted(files) == ["best.yaml", "experiment.yaml"]
         infos = [
             {key: value for key, value in run.info if key not in ("run_id", "artifact_uri", "experiment_id")}
             for run in trials
         ]
-        home = client_of(place).get_experiment(summary.info.experiment_id)
-        curve = client_of(place).get_metric_history(summary.info.run_id, "best_latency_s")
+        logged_experiment = client_of(store).get_experiment(summary.info.experiment_id)
+        curve = client_of(store).get_metric_history(summary.info.run_id, "best_latency_s")
         points = sorted((point.step, point.value, point.timestamp) for point in curve)
-        views.append((infos, [run.data.to_dictionary() for run in (*trials, summary)], home.tags, points))
+        views.append((infos, [run.data.to_dictionary() for run in (*trials, summary)], logged_experiment.tags, points))
     assert views[0] == views[1]
     assert len(list(database_of(uri).parent.glob("mlartifacts/*/artifacts/*.yaml"))) == 2
     assert trials[0].data.metrics[f"{safe_name('=1+1')}.latency_s"] == study.value(0, "=1+1.latency_s")
@@ -110,14 +91,14 @@ def test_rows_written_directly_read_back_as_runs_sent_through_a_server(tmp_path,
 
 def test_runs_that_a_crash_left_half_sent_are_finished_and_not_doubled(tmp_path, uri, server):
     study = study_in_process(tmp_path / "out", small_experiment(tmp_path, name="crashed", trials=5))
-    for place in (uri, server):
-        log(place, dataclasses.replace(study, records=study.records[:2]))
-        client, record = client_of(place), trial_record(study.experiment, study.id, study.records[2])
+    for store in (uri, server):
+        log(store, dataclasses.replace(study, records=study.records[:2]))
+        client, record = client_of(store), trial_record(study.experiment, study.id, study.records[2])
         run = client.create_run(client.get_experiment_by_name("crashed").experiment_id, tags=record.tags)
         client.log_param(run.info.run_id, "sram_kib", record.params["sram_kib"])
-        log(place, study)
-        log(place, study)
-        assert_mlflow_holds(place, "crashed", trial_rows(study.folder))
+        log(store, study)
+        log(store, study)
+        assert_mlflow_holds(store, "crashed", trial_rows(study.folder))
 
 
 def test_best_and_pareto_tags_and_the_curve_follow_an_extended_study(tmp_path, uri, either_way):
@@ -145,80 +126,3 @@ def test_a_deleted_run_stays_deleted_and_a_deleted_experiment_gives_up_its_name(
     client.delete_experiment(best.info.experiment_id)
     log(uri, study)
     assert_mlflow_holds(uri, "small", trial_rows(study.folder))
-
-
-def test_the_follower_catches_up_when_a_broken_database_comes_back(tmp_path, monkeypatch):
-    study = study_in_process(tmp_path / "out", small_experiment(tmp_path))
-    (tmp_path / "store").write_text("a file, where the database's folder should be")
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri := sqlite_uri(tmp_path / "store" / "mlflow.db"))
-    with follower.MlflowLogger() as following:
-        following.follow(study.folder)
-        wait_until(lambda: following._error)
-        with pytest.warns(UserWarning, match="the study goes on"):
-            following.warn_of_trouble()
-        (tmp_path / "store").unlink()
-        sqlite_store.create_database(tmp_path / "store" / "mlflow.db")
-        assert following.conclude() is None
-    assert_mlflow_holds(uri, "small", trial_rows(study.folder))
-
-
-def test_a_locked_database_is_given_up_on_and_caught_up_with_later(tmp_path, uri, monkeypatch):
-    study = study_in_process(tmp_path / "out", small_experiment(tmp_path))
-    log(uri, dataclasses.replace(study, records=study.records[:3]))
-    monkeypatch.setenv("MLFLOW_TRACKING_URI", uri)
-    monkeypatch.setattr(follower, "PATIENCE_S", 6.0)
-    with contextlib.closing(sqlite3.connect(tmp_path / "a b%20?" / "mlflow.db")) as holder:
-        holder.execute("BEGIN EXCLUSIVE")
-        with pytest.raises(StudyError, match="is behind"):
-            follower.catch_up(study.folder)
-    log(uri, study)
-    assert_mlflow_holds(uri, "small", trial_rows(study.folder))
-
-
-def test_tables_of_another_shape_are_written_through_the_client(tmp_path, uri, monkeypatch):
-    monkeypatch.setitem(sqlite_store.COLUMNS, "metrics", "run_uuid renamed_since")
-    study = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=3))
-    log(uri, study)
-    assert_mlflow_holds(uri, "small", trial_rows(study.folder))
-
-
-def test_a_known_database_is_written_without_importing_mlflow(tmp_path, uri):
-    study = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=3))
-    sqlite_store.create_database(database_of(uri))
-    program = (
-        "import sys, dse; from dse.study.tracking.tracker import Tracker; study = dse.load_study(sys.argv[2]);"
-        "tracker = Tracker(sys.argv[1], study.id, study.experiment, int); tracker.log(study.records);"
-        "tracker.conclude(study); sys.exit('mlflow' in sys.modules)"
-    )
-    subprocess.run([sys.executable, "-c", program, uri, study.folder], check=True)
-    assert_mlflow_holds(uri, "small", trial_rows(study.folder))
-    assert {experiment.name for experiment in client_of(uri).search_experiments()} == {"small", "Default"}
-
-
-def test_a_study_may_have_the_name_of_mlflows_own_experiment(tmp_path, uri):
-    study = study_in_process(tmp_path / "out", small_experiment(tmp_path, name="Default", trials=2))
-    log(uri, study)
-    assert_mlflow_holds(uri, "Default", trial_rows(study.folder))
-
-
-@pytest.mark.parametrize("loss", ["deleted", "replaced"])
-def test_an_experiment_that_goes_during_a_study_is_noticed(tmp_path, uri, loss):
-    study = study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=2))
-    tracker = Tracker(uri, study.id, study.experiment, on_progress=lambda: None)
-    if loss == "deleted":
-        client_of(uri).delete_experiment("1")
-    else:
-        database_of(uri).unlink()
-        Tracker(uri, "another", study.experiment, on_progress=lambda: None)
-    with pytest.raises(StudyError, match="deleted meanwhile"):
-        tracker.log(study.records)
-    log(uri, study)
-    assert_mlflow_holds(uri, "small", trial_rows(study.folder))
-
-
-def test_a_database_of_another_revision_is_left_to_mlflow_to_refuse(tmp_path, uri):
-    sqlite_store.create_database(database_of(uri))
-    with contextlib.closing(sqlite3.connect(database_of(uri))) as database, database:
-        database.execute("UPDATE alembic_version SET version_num = 'older'")
-    with pytest.raises(Exception, match="mlflow db upgrade"):
-        log(uri, study_in_process(tmp_path / "out", small_experiment(tmp_path, trials=2)))
