@@ -1,4 +1,20 @@
-"""How much trying each candidate promises: its expected gain on the front, times its chance of being feasible."""
+"""The acquisition function: a candidate's expected improvement, times the probability that it is feasible.
+
+Every metric is a logarithm, and each objective is divided by its span on the roofline's front. Notation:
+
+    μ, σ   the forecast's mean and standard deviation of a metric
+    b      its lower bound, from the roofline
+    I(f)   the improvement of the objectives f on the front; see `fronts.improvement`
+    m, s   I(μ) and I(μ − σ) − I(μ). The improvement is taken to be normal, with this mean and deviation.
+    u      max(I(b), 0), the most that the candidate can improve
+    φ, Φ   the standard normal density and distribution function
+    h(z)   φ(z) + z Φ(z), the expected improvement of a normal with mean z and deviation 1
+
+    EI = E[min(max(I, 0), u)] = s (h(m / s) − h((m − u) / s))
+    P(feasible) = P(the design runs) Π Φ((limit − μ) / σ), over the limits
+    score = log EI + log P(feasible)
+"""
+# ruff: noqa: RUF002 (The Greek letters are meant.)
 
 import math
 from collections.abc import Mapping, Sequence
@@ -7,46 +23,47 @@ import numpy as np
 from scipy.special import erfcx, log_ndtr
 
 from dse.study.search.guided.forecast import Estimate, Forecast
-from dse.study.search.guided.fronts import gain
+from dse.study.search.guided.fronts import improvement
 from dse.study.search.guided.priors import LOAD, TINY
 
 LEAST_DEVIATION = 1e-6
 RUNNER_UP_WEIGHT = 10
-HOPELESS = math.log(1e-6)  # A chance of meeting the limits below which a runner-up is the better use of a trial.
-RULED_OUT = -1e9  # Such a design scores less than this, and is still ranked among its like.
+# Where the limits are less likely than this to be met, a runner-up is the better use of a trial.
+LEAST_LOG_PROBABILITY = math.log(1e-6)
+RULED_OUT = -1e9  # Designs that cannot win score less than this, and are still ranked among themselves.
 
 
-class Promise:
+class Acquisition:
     def __init__(
         self, objectives: Sequence[str], limits: Mapping[str, float], front: np.ndarray, scales: np.ndarray
     ) -> None:
         self._objectives, self._front, self._scales = objectives, front / scales, scales
         self._limits = {name: math.log(max(limit, TINY)) for name, limit in limits.items() if name != "area_mm2"}
 
-    def of(self, forecast: Forecast) -> np.ndarray:
-        """As a logarithm."""
-        chance, possible = self._feasibility(forecast)
-        mean, deviation, floor = self._estimates(forecast)
+    def scores(self, forecast: Forecast) -> np.ndarray:
+        """For each candidate. Until a feasible design is known, σ − μ stands in for log EI."""
+        log_feasible, can_win = self._feasibility(forecast)
+        mean, deviation, lower_bound = self._estimates(forecast)
         if len(self._front):
-            expected, most = gain(mean, self._front), gain(floor, self._front)
-            spread = (gain(mean - deviation, self._front) - expected).clip(LEAST_DEVIATION)
-            hoped, beyond_floor = log_excess(expected / spread), log_excess((expected - most.clip(0)) / spread)
-            # No design gains more than its floor allows.
-            allowed = np.log(-np.expm1(np.minimum(beyond_floor - hoped, -1e-12)))
-            scores, possible = np.log(spread) + hoped + allowed, possible & (most > 0)
-            possible &= chance - np.log(forecast.chance_to_run()) > HOPELESS
+            at_mean, at_most = improvement(mean, self._front), improvement(lower_bound, self._front)
+            spread = (improvement(mean - deviation, self._front) - at_mean).clip(LEAST_DEVIATION)
+            can_win &= (at_most > 0) & (
+                log_feasible - np.log(forecast.probability_of_running()) > LEAST_LOG_PROBABILITY
+            )
             # Of those that cannot win, the likely runners-up are the most use.
-            scores = np.where(possible, scores, RUNNER_UP_WEIGHT * expected.clip(max=0))
+            runner_up_scores = RUNNER_UP_WEIGHT * at_mean.clip(max=0)
+            scores = np.where(can_win, log_capped_improvement(at_mean, spread, at_most.clip(0)), runner_up_scores)
         else:
             scores = (deviation - mean).mean(axis=1)
         # Rounded, so that a tie is not settled by the last bits of a sum.
-        return np.round((scores + chance).clip(RULED_OUT / 2), 6) + 2 * RULED_OUT * ~possible
+        return np.round((scores + log_feasible).clip(RULED_OUT / 2), 6) + 2 * RULED_OUT * ~can_win
 
-    def assume_tried(self, forecast: Forecast, place: int) -> None:
-        chance, possible = self._feasibility(forecast)
-        if possible[place] and chance[place] > math.log(0.5):
-            self._front = np.vstack([self._front, self._estimates(forecast).mean[place]])
-        forecast.assume_tried(place)
+    def condition_on_mean(self, forecast: Forecast, index: int) -> None:
+        """As if that candidate had come out at its mean. It joins the front if it is more likely feasible than not."""
+        log_feasible, may_be_feasible = self._feasibility(forecast)
+        if may_be_feasible[index] and log_feasible[index] > math.log(0.5):
+            self._front = np.vstack([self._front, self._estimates(forecast).mean[index]])
+        forecast.condition_on_mean(index)
 
     def _estimates(self, forecast: Forecast) -> Estimate:
         """Each field is [candidate, objective]."""
@@ -54,20 +71,32 @@ class Promise:
         return Estimate(*by_objective.transpose(1, 2, 0) / self._scales)
 
     def _feasibility(self, forecast: Forecast) -> tuple[np.ndarray, np.ndarray]:
-        """The logarithm of the chance, and whether the floors allow it at all."""
+        """log P(feasible), and whether every lower bound is within its limit."""
         count = len(forecast.estimate("area_mm2").mean)
-        chance, possible = np.zeros(count) + np.log(forecast.chance_to_run()), np.ones(count, bool)
+        log_feasible = np.zeros(count) + np.log(forecast.probability_of_running())
+        may_be_feasible = np.ones(count, bool)
         for metric, limit in (self._limits | {LOAD: forecast.most_load}).items():
             if limit < math.inf:
-                mean, deviation, floor = forecast.estimate(metric)
-                chance += log_ndtr((limit - mean) / deviation)
-                possible &= floor <= limit
-        return chance, possible
+                mean, deviation, lower_bound = forecast.estimate(metric)
+                log_feasible += log_ndtr((limit - mean) / deviation)
+                may_be_feasible &= lower_bound <= limit
+        return log_feasible, may_be_feasible
 
 
-def log_excess(mean: np.ndarray) -> np.ndarray:
-    """log E[max(x, 0)] for a normal x of deviation 1, in a form that holds far into the tail."""
+def log_capped_improvement(mean: np.ndarray, deviation: np.ndarray, cap: np.ndarray) -> np.ndarray:
+    """log EI from m, s and u, as log s + log h(m / s) + log(1 − h((m − u) / s) / h(m / s))."""
+    uncapped = log_expected_improvement(mean / deviation)
+    above_cap = log_expected_improvement((mean - cap) / deviation)
+    return np.log(deviation) + uncapped + np.log(-np.expm1(np.minimum(above_cap - uncapped, -1e-12)))
+
+
+def log_expected_improvement(mean: np.ndarray) -> np.ndarray:
+    """log h(z), in a form that holds far into the tail, where h itself would round to 0.
+
+    h(−|z|) = φ(z) (1 − |z| √(π/2) erfcx(|z| / √2))
+    h(z) = z + h(−z)
+    """
     size = np.abs(mean).clip(max=1e6)
     tail = np.maximum(1 - size * math.sqrt(math.pi / 2) * erfcx(size / math.sqrt(2)), 1e-12)
-    below = np.log(tail) - size**2 / 2 - math.log(2 * math.pi) / 2
-    return np.where(mean > 0, np.log(mean.clip(TINY) + np.exp(below)), below)
+    of_negative = np.log(tail) - size**2 / 2 - math.log(2 * math.pi) / 2
+    return np.where(mean > 0, np.log(mean.clip(TINY) + np.exp(of_negative)), of_negative)

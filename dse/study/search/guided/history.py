@@ -20,9 +20,9 @@ class History:
         self.seen: set[int] = set()  # The designs' ids.
         self._rows = np.empty((64, len(designs.keys)), np.int64)
         self._logs = np.empty((64, len(metrics)))
-        self._excess = np.empty(64)
+        self._violation = np.empty(64)
         self._objectives = [metrics.index(metric) for metric in experiment.minimize]
-        self.front = np.empty(0, np.int64)  # Places of feasible designs; among equals, that of the smallest.
+        self.front = np.empty(0, np.int64)  # Indices of feasible designs; among equals, that of the smallest.
 
     @property
     def rows(self) -> np.ndarray:
@@ -30,12 +30,12 @@ class History:
         return self._rows[: len(self.seen)]
 
     @property
-    def excess(self) -> np.ndarray:
-        """The logarithms of the factors by which each design breaks limits, summed; infinite if it does not run."""
-        return self._excess[: len(self.seen)]
+    def violation(self) -> np.ndarray:
+        """The logarithms of the factors by which each design breaks limits, summed; infinite if it cannot run."""
+        return self._violation[: len(self.seen)]
 
-    def objectives(self, places: np.ndarray) -> np.ndarray:
-        return self._logs[places][:, self._objectives]
+    def objectives(self, indices: np.ndarray) -> np.ndarray:
+        return self._logs[indices][:, self._objectives]
 
     def logs(self, metric: str) -> np.ndarray:
         """Infinite where unknown."""
@@ -54,29 +54,29 @@ class History:
         return [trial.params[key] for key in self._designs.keys]
 
     def _add(self, trial: FrozenTrial) -> None:
-        place, row = len(self.seen), np.array([self._row(trial)], np.int64)
+        index, row = len(self.seen), np.array([self._row(trial)], np.int64)
         self.seen.add(self._designs.ids(row).item())
-        if len(self.seen) == place:
+        if len(self.seen) == index:
             return
-        if place == len(self._rows):
-            self._rows, self._logs, self._excess = map(_doubled, (self._rows, self._logs, self._excess))
+        if index == len(self._rows):
+            self._rows, self._logs, self._violation = map(_doubled, (self._rows, self._logs, self._violation))
         constraints, limits = trial.constraints, self._experiment.limits
         logs = {metric: constraints[metric] + math.log(max(limit, TINY)) for metric, limit in limits.items()}
         logs |= zip(self._experiment.minimize, trial.values, strict=True)
         logs[LOAD] = trial.user_attrs.get(LOAD, math.inf)
         logs["area_mm2"] = math.log(max(self._designs.area_mm2(row).item(), TINY))
-        self._rows[place], self._logs[place] = row, [max(logs[metric], math.log(TINY)) for metric in self._metrics]
+        self._rows[index], self._logs[index] = row, [max(logs[metric], math.log(TINY)) for metric in self._metrics]
         ran = math.isfinite(trial.values[0])
-        self._excess[place] = sum(max(value, 0) for value in constraints.values()) if ran else math.inf
-        if self._excess[place] == 0:
-            self._offer_to_front(place)
+        self._violation[index] = sum(max(value, 0) for value in constraints.values()) if ran else math.inf
+        if self._violation[index] == 0:
+            self._offer_to_front(index)
 
-    def _offer_to_front(self, place: int) -> None:
-        front, new = self.objectives(self.front), self._logs[place, self._objectives]
+    def _offer_to_front(self, index: int) -> None:
+        front, new = self.objectives(self.front), self._logs[index, self._objectives]
         areas = self.logs("area_mm2")
         as_good, no_better = (front <= new).all(axis=1), (front >= new).all(axis=1)
-        if not (as_good & (~no_better | (areas[self.front] <= areas[place]))).any():
-            self.front = np.append(self.front[~no_better], place)
+        if not (as_good & (~no_better | (areas[self.front] <= areas[index]))).any():
+            self.front = np.append(self.front[~no_better], index)
 
 
 def _doubled(table: np.ndarray) -> np.ndarray:

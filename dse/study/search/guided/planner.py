@@ -6,12 +6,12 @@ import numpy as np
 
 from compiler.workload import Workload
 from dse.experiment import Experiment
-from dse.study.search.guided.acquisition import RULED_OUT, Promise
+from dse.study.search.guided.acquisition import RULED_OUT, Acquisition
 from dse.study.search.guided.designs import Designs
-from dse.study.search.guided.forecast import Forecast, forecast, metrics_of
-from dse.study.search.guided.fronts import gain
+from dse.study.search.guided.forecast import Forecast, fit_forecast, metrics_of
+from dse.study.search.guided.fronts import improvement
 from dse.study.search.guided.history import History
-from dse.study.search.guided.moves import mutate
+from dse.study.search.guided.mutation import mutate
 from dse.study.search.guided.pool import Pool
 from dse.study.search.guided.priors import PriorModel
 from dse.study.search.guided.trimming import trimmed
@@ -20,13 +20,13 @@ from dse.study.search.guided.trimming import trimmed
 POOL_BEST, POOL_SAMPLE = 64, 128
 PARENTS, POOL_PARENTS = 6, 24
 MUTANTS, MUTANTS_KEPT = 768, 320
-MOST_TEACHERS = 96
+MOST_TRAINING_TRIALS = 96
 MOST_FRONT = 256
 RECENT_TRIALS = 512
 SHORTLIST = 64
-MOST_LISTED_LEFTOVERS = 8192
+MOST_LISTED_FALLBACKS = 8192
 
-WILD_CARD_EVERY = 16
+EXPLORE_EVERY = 16
 TRIM_EVERY = 4
 
 
@@ -49,35 +49,37 @@ class Planner:
         ranking = self._rank_trials(front)
         candidates = self._candidates(ranking[: max(PARENTS, len(front))], seen, random)
         if not len(candidates):
-            return self._leftovers(count, ranking, seen, random)
-        outlook = forecast(experiment, designs, self._model, history, self._teachers(ranking), candidates)
-        promise = Promise(experiment.minimize, experiment.limits, history.objectives(front), self._pool.scales)
-        scores = promise.of(outlook)
-        rows = candidates[_take_in_turn(count, scores, promise, outlook)]
+            return self._fallback_designs(count, ranking, seen, random)
+        forecast = fit_forecast(experiment, designs, self._model, history, self._training_trials(ranking), candidates)
+        acquisition = Acquisition(experiment.minimize, experiment.limits, history.objectives(front), self._pool.scales)
+        scores = acquisition.scores(forecast)
+        rows = candidates[_greedy_batch(count, scores, acquisition, forecast)]
 
         extras, numbers = [], len(seen) + 1 + np.arange(count)
-        if (numbers % WILD_CARD_EVERY == 4).any():  # In case the forecast is sure of something that is wrong.
-            hopeful = np.flatnonzero(scores > RULED_OUT)
-            extras.append(candidates[random.choice(hopeful if len(hopeful) else len(scores), 1)])
+        if (numbers % EXPLORE_EVERY == 4).any():  # In case the forecast is sure of something that is wrong.
+            can_win = np.flatnonzero(scores > RULED_OUT)
+            extras.append(candidates[random.choice(can_win if len(can_win) else len(scores), 1)])
         if self._trims and len(front) and (numbers % TRIM_EVERY == 3).any():
             extras.append(trimmed(history, experiment.minimize[0], designs, self._model, seen))
         return designs.unseen(np.vstack([rows[: count // 2], *extras, rows[count // 2 :]]))[:count]
 
     def _rank_trials(self, front: np.ndarray) -> np.ndarray:
-        """Places in the history: the front, and then the recent trials by how near they came to it and the limits."""
+        """Indices in the history: the front, and then the recent trials by how near they came to it and the limits."""
         history, scales = self.history, self._pool.scales
         recent = np.arange(max(0, len(history.rows) - RECENT_TRIALS), len(history.rows))
-        recent = recent[np.isfinite(history.excess[recent]) & ~np.isin(recent, front)]
-        distances = history.excess[recent]
+        recent = recent[np.isfinite(history.violation[recent]) & ~np.isin(recent, front)]
+        distances = history.violation[recent]
         if len(front):
-            distances -= gain(history.objectives(recent) / scales, history.objectives(front) / scales).clip(max=0)
+            margins = improvement(history.objectives(recent) / scales, history.objectives(front) / scales)
+            distances -= margins.clip(max=0)
         return np.concatenate([front, recent[np.argsort(distances, kind="stable")]])
 
-    def _teachers(self, ranking: np.ndarray) -> np.ndarray:
+    def _training_trials(self, ranking: np.ndarray) -> np.ndarray:
         """The best trials, and the latest, so that a mistaken forecast is put right at once."""
-        best, latest = ranking[:MOST_TEACHERS].tolist(), range(len(self.history.rows))[::-1][:MOST_TEACHERS]
-        places = [*best[: MOST_TEACHERS // 3], *latest[: MOST_TEACHERS // 3], *best, *latest]
-        return np.array(list(dict.fromkeys(places))[:MOST_TEACHERS], np.int64)
+        most = MOST_TRAINING_TRIALS
+        best, latest = ranking[:most].tolist(), range(len(self.history.rows))[::-1][:most]
+        indices = [*best[: most // 3], *latest[: most // 3], *best, *latest]
+        return np.array(list(dict.fromkeys(indices))[:most], np.int64)
 
     def _candidates(self, best_trials: np.ndarray, seen: set[int], random: np.random.Generator) -> np.ndarray:
         """Untried designs within the budget: from the pool, and from around its best and the best trials."""
@@ -91,10 +93,12 @@ class Planner:
         mutants = designs.unseen(mutants[designs.fits(mutants)], seen)[:MUTANTS_KEPT]
         return designs.unseen(np.vstack([pool.best(POOL_BEST, seen), mutants, pool.sample(POOL_SAMPLE, random)]), seen)
 
-    def _leftovers(self, count: int, ranking: np.ndarray, seen: set[int], random: np.random.Generator) -> np.ndarray:
+    def _fallback_designs(
+        self, count: int, ranking: np.ndarray, seen: set[int], random: np.random.Generator
+    ) -> np.ndarray:
         """The smallest untried designs, though over the budget; and when the whole space is tried, the best again."""
         designs, history = self.designs, self.history
-        if designs.size <= max(2 * len(seen), MOST_LISTED_LEFTOVERS):
+        if designs.size <= max(2 * len(seen), MOST_LISTED_FALLBACKS):
             rows = designs.everything()
         else:
             parents = np.vstack([designs.smallest, history.rows[-RECENT_TRIALS:]])
@@ -106,13 +110,13 @@ class Planner:
         return np.tile(history.rows[ranking[0]] if len(ranking) else designs.smallest, (count, 1))
 
 
-def _take_in_turn(count: int, scores: np.ndarray, promise: Promise, outlook: Forecast) -> np.ndarray:
+def _greedy_batch(count: int, scores: np.ndarray, acquisition: Acquisition, forecast: Forecast) -> np.ndarray:
     """Each choice is made as if those before it had come out as expected. Among equals, the smaller design."""
-    shortlist = np.lexsort([outlook.estimate("area_mm2").mean, -scores])[: SHORTLIST + 4 * count]
-    outlook, taken = outlook.among(shortlist), [0]
+    shortlist = np.lexsort([forecast.estimate("area_mm2").mean, -scores])[: SHORTLIST + 4 * count]
+    forecast, taken = forecast.subset(shortlist), [0]
     while len(taken) < min(count, len(shortlist)):
-        promise.assume_tried(outlook, taken[-1])
-        scores = promise.of(outlook)
+        acquisition.condition_on_mean(forecast, taken[-1])
+        scores = acquisition.scores(forecast)
         scores[taken] = -np.inf
         taken.append(int(scores.argmax()))
     return shortlist[taken]

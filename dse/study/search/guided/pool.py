@@ -9,14 +9,14 @@ import numpy as np
 from dse.experiment import Experiment
 from dse.study.search.guided.designs import Designs
 from dse.study.search.guided.forecast import metrics_of
-from dse.study.search.guided.fronts import gain, undominated
-from dse.study.search.guided.moves import mutate
+from dse.study.search.guided.fronts import improvement, non_dominated
+from dse.study.search.guided.mutation import mutate
 from dse.study.search.guided.priors import TINY, PriorModel
 
 MOST_RANKED = 8192  # Of more designs than this, a sample is ranked and the best of it climb.
 SAMPLED = 2048
-CLIMBERS, CLIMBS, TRIES_A_CLIMB = 24, 14, 24
-EXCESS_WEIGHT = 4
+CLIMBERS, CLIMBS, TRIES_PER_CLIMB = 24, 14, 24
+VIOLATION_WEIGHT = 4
 LEAST_SPAN = 0.1
 
 
@@ -32,7 +32,7 @@ class Pool:
         self._ids = designs.ids(self.rows).tolist()
 
     def best(self, count: int, seen: Container[int]) -> np.ndarray:
-        return self.rows[list(islice((place for place, number in enumerate(self._ids) if number not in seen), count))]
+        return self.rows[list(islice((index for index, number in enumerate(self._ids) if number not in seen), count))]
 
     def sample(self, count: int, random: np.random.Generator) -> np.ndarray:
         """Of any rank, but more of the better."""
@@ -40,12 +40,12 @@ class Pool:
 
     def _ranked(self, random: np.random.Generator) -> np.ndarray:
         rows = self.rows if len(self.rows) <= MOST_RANKED else self.rows[:SAMPLED]
-        objectives, excess = self._floors(rows)
-        allowed = objectives[excess == excess.min()]
-        front = allowed[undominated(np.round(allowed, 2))]
+        objectives, violation = self._lower_bounds(rows)
+        allowed = objectives[violation == violation.min()]
+        front = allowed[non_dominated(np.round(allowed, 2))]
         if len(self.scales) > 1:
             self.scales = np.ptp(front, axis=0).clip(LEAST_SPAN)
-        distances = self._distances(objectives, excess, front)
+        distances = self._distances(objectives, violation, front)
         if len(rows) < len(self.rows):
             starts = np.argsort(distances, kind="stable")[:CLIMBERS]
             climbed, theirs = self._climb(rows[starts], distances[starts], front, random)
@@ -58,20 +58,20 @@ class Pool:
         """Each climbs alone: sizes that divide the layers evenly make many summits, for the trials to compare."""
         climbers = np.arange(len(rows))
         for _ in range(CLIMBS):
-            tries = mutate(self._designs, np.repeat(rows, TRIES_A_CLIMB, axis=0), random)
+            tries = mutate(self._designs, np.repeat(rows, TRIES_PER_CLIMB, axis=0), random)
             fits, theirs = self._designs.fits(tries), np.full(len(tries), np.inf)
-            theirs[fits] = self._distances(*self._floors(tries[fits]), front)
-            best = theirs.reshape(len(rows), -1).argmin(axis=1) + climbers * TRIES_A_CLIMB
+            theirs[fits] = self._distances(*self._lower_bounds(tries[fits]), front)
+            best = theirs.reshape(len(rows), -1).argmin(axis=1) + climbers * TRIES_PER_CLIMB
             rows = np.where((theirs[best] <= distances)[:, None], tries[best], rows)
             distances = np.minimum(distances, theirs[best])
         return rows, distances
 
-    def _floors(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The objectives, and the excess over the limits, as logarithms."""
-        logs, excess = self._model.of(rows, metrics_of(self._experiment)).logs, np.zeros(len(rows))
+    def _lower_bounds(self, rows: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The objectives, and the violation of the limits, as logarithms."""
+        logs, violation = self._model.of(rows, metrics_of(self._experiment)).logs, np.zeros(len(rows))
         for metric, limit in self._experiment.limits.items():
-            excess += (logs[metric] - math.log(max(limit, TINY))).clip(0)
-        return np.column_stack([logs[metric] for metric in self._experiment.minimize]), excess
+            violation += (logs[metric] - math.log(max(limit, TINY))).clip(0)
+        return np.column_stack([logs[metric] for metric in self._experiment.minimize]), violation
 
-    def _distances(self, objectives: np.ndarray, excess: np.ndarray, front: np.ndarray) -> np.ndarray:
-        return np.round(EXCESS_WEIGHT * excess - gain(objectives / self.scales, front / self.scales), 6)
+    def _distances(self, objectives: np.ndarray, violation: np.ndarray, front: np.ndarray) -> np.ndarray:
+        return np.round(VIOLATION_WEIGHT * violation - improvement(objectives / self.scales, front / self.scales), 6)

@@ -7,7 +7,7 @@ from dse.study.search.guided.history import History
 from dse.study.search.guided.priors import PriorModel
 
 MOST_STEPS = 32  # Of one axis, in its whole length and again in the part just below the best design.
-SAME_FLOOR = 1e-3
+SAME_BOUND = 1e-3
 SETTLED_TRIALS = 16
 
 
@@ -15,23 +15,23 @@ def trimmed(history: History, metric: str, designs: Designs, model: PriorModel, 
     """At most one untried design: the best with one axis cut back, but not so far that the roofline notices.
 
     An axis is first cut back all the way. If that was tried, it was slower, and the gap is halved instead. Once
-    the best design has stood for a while, any cut is tried whose floor is not above that design's latency.
+    the best design has stood for a while, any cut is tried whose lower bound is not above that design's latency.
     """
-    [place] = history.front
-    best, settled = history.rows[place], len(history.rows) - place > SETTLED_TRIALS
+    [index] = history.front
+    best, settled = history.rows[index], len(history.rows) - index > SETTLED_TRIALS
     axes = np.flatnonzero(designs.ordered & designs.takes_area).tolist()
     lines = [_steps_below(best, axis, designs) for axis in axes]
     rows = np.vstack([best, *lines])
     logs = model.of(rows, [metric]).logs
-    most = max(logs[metric][0] + SAME_FLOOR, history.logs(metric)[place] if settled else -np.inf)
+    most = max(logs[metric][0] + SAME_BOUND, history.logs(metric)[index] if settled else -np.inf)
     as_fast = (logs[metric] <= most) & (logs["area_mm2"] < logs["area_mm2"][0])
     tried = np.array([number in seen for number in designs.ids(rows).tolist()])
     offers = []
-    for places in np.split(np.arange(len(rows)), np.cumsum([1, *map(len, lines)]))[1:]:
-        places = places[as_fast[places]]
-        if len(places) and not tried[places[0]]:
-            offers.append(places[0])
-        elif len(places) and len(gap := places[places > places[tried[places]][-1]]):
+    for indices in np.split(np.arange(len(rows)), np.cumsum([1, *map(len, lines)]))[1:]:
+        indices = indices[as_fast[indices]]
+        if len(indices) and not tried[indices[0]]:
+            offers.append(indices[0])
+        elif len(indices) and len(gap := indices[indices > indices[tried[indices]][-1]]):
             offers.append(gap[len(gap) // 2])
     return rows[sorted(offers, key=lambda offer: logs["area_mm2"][offer])[:1]]
 
