@@ -6,9 +6,9 @@ from functools import partial
 from dse.experiment import Experiment
 from dse.metrics import kind_of
 from dse.reporting.causes import suite_time_by_cause, time_by_cause
-from dse.reporting.specialists import Specialist
+from dse.reporting.per_model_best import ModelBest
+from dse.reporting.recommended_design import AREA, RecommendedDesign, benefit_metrics, broken_limits
 from dse.reporting.steps import Step
-from dse.reporting.subject import AREA, Subject, broken_limits, merits
 from dse.reporting.wording import (
     CAUSE_NAMES,
     change,
@@ -47,14 +47,14 @@ def recommendation(study: Study) -> str:
     return f"Build {design_text(study.hardware(), experiment.space)}: {reason}."
 
 
-def reasons(subject: Subject, steps: Sequence[Step], own_bests: Sequence[Specialist]) -> dict[str, str]:
+def reasons(design: RecommendedDesign, steps: Sequence[Step], model_bests: Sequence[ModelBest]) -> dict[str, str]:
     """By heading. One that the data has nothing to say on is left out."""
-    design = design_text(subject.hardware, subject.experiment.space)
+    described = design_text(design.hardware, design.experiment.space)
     found = {
-        "The closest design": f"Trial {subject.trial} has {design}." if subject.study.best is None else "",
-        "What it gives up": " ".join(_gives_up(subject, own_bests)),
-        "What limits it": " ".join(_limited_by(subject)),
-        "The next mm²": " ".join(_next_area(subject, steps)),
+        "The closest design": f"Trial {design.trial} has {described}." if design.study.best is None else "",
+        "What it gives up": " ".join(_gives_up(design, model_bests)),
+        "What limits it": " ".join(_limited_by(design)),
+        "The next mm²": " ".join(_next_area(design, steps)),
     }
     return {heading: text for heading, text in found.items() if text}
 
@@ -91,8 +91,8 @@ def _why_none(study: Study) -> str:
     return f"No design tried meets {binding if unmet else 'all the limits at once'}: the closest is {misses}."
 
 
-def _gives_up(subject: Subject, own_bests: Sequence[Specialist]) -> Iterator[str]:
-    study, experiment, best = subject.study, subject.experiment, subject.trial
+def _gives_up(design: RecommendedDesign, model_bests: Sequence[ModelBest]) -> Iterator[str]:
+    study, experiment, best = design.study, design.experiment, design.trial
     if study.best is None:
         return
     if len(experiment.minimize) > 1:
@@ -111,34 +111,34 @@ def _gives_up(subject: Subject, own_bests: Sequence[Specialist]) -> Iterator[str
         if change(study.value(free, metric), study.value(best, metric)) < -NEGLIGIBLE:
             broken = broken_limits(study.records[free].outcome, experiment)
             yield f"The best trial beyond the limits, {free}, has {against(study, free, best, [metric, *broken])}."
-    worst = max(own_bests, key=lambda own: own.cost_of_sharing, default=None)
+    worst = max(model_bests, key=lambda own: own.cost_of_sharing, default=None)
     if worst and worst.cost_of_sharing > NEGLIGIBLE and worst.metric not in experiment.minimize:
         cost = f"{more_or_less(worst.cost_of_sharing)} {kind_of(worst.metric).words}"
         yield f"Sharing costs {worst.model} most: {cost}, against its own best design."
 
 
-def _limited_by(subject: Subject) -> Iterator[str]:
-    experiment = subject.experiment
-    named = [name for name in subject.reports if any(m.rpartition(".")[0] == name for m in experiment.minimize)]
+def _limited_by(design: RecommendedDesign) -> Iterator[str]:
+    experiment = design.experiment
+    named = [name for name in design.reports if any(m.rpartition(".")[0] == name for m in experiment.minimize)]
     if 0 < len(named) <= MOST_MODELS_NAMED:
-        splits = {f"the time of {name}": time_by_cause(subject.reports[name]) for name in named}
+        splits = {f"the time of {name}": time_by_cause(design.reports[name]) for name in named}
     else:
-        splits = {"the time": suite_time_by_cause(subject)}
+        splits = {"the time": suite_time_by_cause(design)}
     for whose, shares in splits.items():
         notable = sorted((cause for cause in shares if shares[cause] >= NOTABLE_CAUSE), key=lambda c: -shares[c])
         if notable:
             first, *others = notable
             parts = [f"{percent(shares[first])} of {whose} is bound by {CAUSE_NAMES[first]}"]
             yield listed([*parts, *(f"{percent(shares[cause])} by {CAUSE_NAMES[cause]}" for cause in others)]) + "."
-    if experiment.limits and subject.outcome.meets(experiment.limits):
-        used = {metric: subject.outcome.value(metric) / limit for metric, limit in experiment.limits.items()}
+    if experiment.limits and design.outcome.meets(experiment.limits):
+        used = {metric: design.outcome.value(metric) / limit for metric, limit in experiment.limits.items()}
         tightest = max(used, key=used.__getitem__)
         yield f"It uses {percent(used[tightest])} of the limit on {metric_name(tightest, experiment)}."
 
 
-def _next_area(subject: Subject, steps: Sequence[Step]) -> Iterator[str]:
-    experiment = subject.experiment
-    metrics = merits(experiment)
+def _next_area(design: RecommendedDesign, steps: Sequence[Step]) -> Iterator[str]:
+    experiment = design.experiment
+    metrics = benefit_metrics(experiment)
     priced = [step for step in steps if step.outcome.meets({}) and step.added_mm2]
 
     def rate(step: Step) -> float:

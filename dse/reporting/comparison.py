@@ -9,7 +9,7 @@ from compiler.pipeline import simulate
 from compiler.scheduling.preparation import prepare
 from compiler.workload import Workload
 from dse.reporting.designs import Design
-from dse.reporting.subject import AREA, shown_metrics
+from dse.reporting.recommended_design import AREA, shown_metrics
 from dse.study.storage.results import Study
 from simulator.cost.area import area_mm2
 from simulator.errors import InfeasibleError

@@ -4,8 +4,8 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from dse.reporting.recommended_design import RecommendedDesign
 from dse.reporting.steps import is_ordered
-from dse.reporting.subject import Subject
 from dse.study.evaluation import Outcome
 from simulator.hardware import Value
 
@@ -15,15 +15,15 @@ SWEPT_VALUES = 5  # Besides the design's own and its neighbours. Each costs a si
 @dataclass(frozen=True)
 class Effect:
     key: str
-    # With every other key as in the subject. Averages over trials would mostly show where the sampler went.
+    # With every other key as recommended. Averages over trials would mostly show where the sampler went.
     alone: dict[Value, Outcome]
     feasible: dict[Value, list[Outcome]]  # The feasible designs tried, by their value of the key.
 
 
-def effects_around(subject: Subject) -> list[Effect]:
-    study, effects = subject.study, []
-    swept = {key: _swept(axis, subject.point[key]) for key, axis in subject.experiment.space.items() if len(axis) > 1}
-    outcomes = subject.with_settings((key, value) for key, values in swept.items() for value in values)
+def effects_around(design: RecommendedDesign) -> list[Effect]:
+    study, effects = design.study, []
+    swept = {key: _swept(axis, design.point[key]) for key, axis in design.experiment.space.items() if len(axis) > 1}
+    outcomes = design.with_settings((key, value) for key, values in swept.items() for value in values)
     for key, values in swept.items():
         feasible = defaultdict(list)
         for trial in study.ranking:
@@ -35,6 +35,7 @@ def effects_around(subject: Subject) -> list[Effect]:
 def _swept(axis: Sequence[Value], own: Value) -> Sequence[Value]:
     if not is_ordered(axis) or len(axis) <= SWEPT_VALUES + 3:
         return axis
-    place = axis.index(own)
+    own_index = axis.index(own)
     spread = {round(step * (len(axis) - 1) / (SWEPT_VALUES - 1)) for step in range(SWEPT_VALUES)}
-    return [axis[index] for index in sorted(spread | {place - 1, place, place + 1}) if 0 <= index < len(axis)]
+    neighbours = {own_index - 1, own_index, own_index + 1}
+    return [axis[index] for index in sorted(spread | neighbours) if 0 <= index < len(axis)]

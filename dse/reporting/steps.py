@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import cast
 
-from dse.reporting.subject import AREA, Subject
+from dse.reporting.recommended_design import AREA, RecommendedDesign
 from dse.reporting.wording import change
 from dse.study.evaluation import Outcome
 from simulator.hardware import KEYS, Value
@@ -36,16 +36,16 @@ class Step:
         return -self.change(metric) / self.added_mm2
 
 
-def steps_from(subject: Subject) -> list[Step]:
-    space, point = subject.experiment.space, subject.point
+def steps_from(design: RecommendedDesign) -> list[Step]:
+    space, point = design.experiment.space, design.point
     directions = {
         (key, value): direction
         for key, axis in space.items()
         for direction, value in _neighbours(key, axis, point[key])
     }
     return [
-        Step(key, point[key], value, directions[key, value], value in space[key], subject.outcome, outcome)
-        for (key, value), outcome in subject.with_settings(directions).items()
+        Step(key, point[key], value, directions[key, value], value in space[key], design.outcome, outcome)
+        for (key, value), outcome in design.with_settings(directions).items()
     ]
 
 

@@ -1,10 +1,12 @@
 import json
 import re
+from pathlib import Path
+from statistics import fmean
 
 import pytest
 
 from dse.cli import main
-from dse.validation import known_error
+from dse.validation import HELD_OUT_TPU_ERROR
 from dse.validation.comparison import by_kind, compare, mean_error
 from dse.validation.measurement_file import read_measurements, shipped_sets
 from simulator.config.loading import PRESETS
@@ -31,8 +33,15 @@ def test_the_gemmini_preset_meets_its_target(shared):
     assert mean_error(compare(read_measurements(shared / "silicon/gemmini.csv"), Hardware.load("gemmini"))) <= 0.20
 
 
-def test_the_error_that_reports_quote_is_the_measured_one(shipped):
-    assert known_error() == round(mean_error(each for rows in shipped.values() for each in rows), 2)
+def test_the_error_that_reports_quote_is_the_held_out_one_of_the_manual(shipped):
+    tpu_table = (Path(__file__).parents[2] / "docs/accuracy.md").read_text().partition("| Gemmini RTL")[0]
+    rows = re.findall(r"\| (\d+) \| ([\d.]+)% \| ([\d.]+)% \|", tpu_table)
+    counts, in_sample, held_out = zip(*(map(float, row) for row in rows), strict=True)
+    assert round(fmean(held_out, counts) / 100, 2) == HELD_OUT_TPU_ERROR
+    # Cross-validating again takes minutes, but a table that has gone stale shows in its other columns too.
+    measured = [each for comparisons in shipped.values() for each in comparisons]
+    assert sum(counts) == len(measured)
+    assert fmean(in_sample, counts) / 100 == pytest.approx(mean_error(measured), abs=0.005)
 
 
 def test_no_preset_has_more_than_five_fitted_constants():

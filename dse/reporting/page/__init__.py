@@ -10,19 +10,19 @@ import jinja2
 
 from dse.names import printable
 from dse.reporting import advice, wording
-from dse.reporting.cautions import Caution, design_cautions, study_cautions
 from dse.reporting.effects import effects_around
 from dse.reporting.page import design_charts, search_charts, tables
 from dse.reporting.page.figures import Figure
-from dse.reporting.specialists import specialists
+from dse.reporting.per_model_best import per_model_best
+from dse.reporting.recommended_design import RecommendedDesign, benefit_metrics, shown_metrics
 from dse.reporting.steps import Step, steps_from
-from dse.reporting.subject import Subject, merits, shown_metrics
+from dse.reporting.warnings import ReportWarning, design_warnings, study_warnings
 from dse.study.evaluation import Evaluator, State
 from dse.study.space import size_of
 from dse.study.storage.folder import REPORT, write_file
 from dse.study.storage.results import Study
 from dse.units import quantity
-from dse.validation import known_error
+from dse.validation import HELD_OUT_TPU_ERROR
 from simulator.config import hardware_to_yaml
 from simulator.cost.area import area_by_unit_mm2
 from simulator.errors import InputError
@@ -56,32 +56,32 @@ def _render(content: dict[str, Any]) -> str:
 def _content(study: Study, evaluate: Evaluator | None) -> dict[str, Any]:
     experiment = study.experiment
     chosen = study.closest if study.best is None else study.best
-    cautions = list(study_cautions(study))
-    design = None
+    warnings = list(study_warnings(study))
+    sections = None
     if chosen is not None:
         try:
-            subject = Subject(study, chosen, evaluate)
+            design = RecommendedDesign(study, chosen, evaluate)
         except InputError as error:  # The folder was copied without its workloads. The trials still say much.
-            cautions.append(Caution("workloads", "The design could not be simulated again", str(error)))
+            warnings.append(ReportWarning("workloads", "The design could not be simulated again", str(error)))
         else:
-            steps = steps_from(subject)
-            cautions += design_cautions(subject, steps, known_error())
-            design = _design(subject, steps)
+            steps = steps_from(design)
+            warnings += design_warnings(design, steps)
+            sections = _design_sections(design, steps)
     return {
         "name": printable(experiment.name),
         "recommendation": advice.recommendation(study),
         "feasible": study.best is not None,
         "chosen": chosen,
         "figures": [] if chosen is None else _key_figures(study, chosen),
-        "cautions": cautions,
+        "warnings": warnings,
         "designs": None if chosen is None else search_charts.designs_data(study, chosen),
         "progress": [search_charts.progress_chart(study, metric) for metric in experiment.minimize if study.ranking],
-        "design": design,
+        "design": sections,
         "troubles": tables.troubles_table(study),
         "facts": _facts(study),
         "hardware_yaml": None if chosen is None else hardware_to_yaml(study.hardware(chosen)),
         "folder": shlex.quote(printable(study.folder.resolve().name)),
-        "known_error": wording.percent(known_error()),
+        "tpu_error": wording.percent(HELD_OUT_TPU_ERROR),
     }
 
 
@@ -99,11 +99,11 @@ def _key_figures(study: Study, trial: int) -> list[dict[str, Any]]:
     ]
 
 
-def _design(subject: Subject, steps: Sequence[Step]) -> dict[str, Any]:
-    experiment, reports = subject.experiment, subject.reports
-    own_bests, effects, priced = specialists(subject.study), effects_around(subject), merits(experiment)
+def _design_sections(design: RecommendedDesign, steps: Sequence[Step]) -> dict[str, Any]:
+    experiment, reports = design.experiment, design.reports
+    model_bests, effects, priced = per_model_best(design.study), effects_around(design), benefit_metrics(experiment)
     effect_charts: dict[str, list[Figure]] = {
-        wording.metric_name(metric, experiment): search_charts.effect_charts(subject, effects, metric)
+        wording.metric_name(metric, experiment): search_charts.effect_charts(design, effects, metric)
         for metric in dict.fromkeys([*experiment.minimize, *priced])
         if effects
     }
@@ -121,22 +121,22 @@ def _design(subject: Subject, steps: Sequence[Step]) -> dict[str, Any]:
             }
         )
     return {
-        "reasons": advice.reasons(subject, steps, own_bests),
+        "reasons": advice.reasons(design, steps, model_bests),
         "effects": effect_charts,
-        "totals": tables.models_table(subject),
+        "totals": tables.models_table(design),
         "causes": design_charts.causes_chart(reports),
         "energy": design_charts.energy_chart(reports),
-        "area": design_charts.area_chart(area_by_unit_mm2(subject.hardware)),
+        "area": design_charts.area_chart(area_by_unit_mm2(design.hardware)),
         "models": models,
-        "steps": tables.steps_table(subject, steps),
+        "steps": tables.steps_table(design, steps),
         "gains": {
             f"{verb} area: {wording.metric_name(metric, experiment)}": design_charts.gains_chart(
-                subject, steps, metric, sign
+                design, steps, metric, sign
             )
             for metric in priced
             for verb, sign in (("Adding", 1), ("Removing", -1))
         },
-        "specialists": tables.specialists_table(subject.study, own_bests) if own_bests else None,
+        "per_model_best": tables.per_model_best_table(design.study, model_bests) if model_bests else None,
     }
 
 

@@ -9,8 +9,8 @@ import numpy as np
 from dse.reporting.causes import time_by_cause
 from dse.reporting.page import figures
 from dse.reporting.page.figures import LABELS, Figure, Scale, axis, figure, hover, rounded, rows_axis
+from dse.reporting.recommended_design import AREA, RecommendedDesign
 from dse.reporting.steps import Step
-from dse.reporting.subject import AREA, Subject
 from dse.reporting.wording import gain_text, metric_name, percent, setting, signed_percent
 from dse.units import quantity
 from simulator.report import BOUNDS, Report
@@ -129,7 +129,7 @@ def roofline_chart(report: Report, layers: dict[str, list[Any]], most_points: in
     return figure(traces, 330, xaxis=x_axis, yaxis=axis("GMAC/s", math.log10(peak_gmacs / slowest_gmacs)))
 
 
-def gains_chart(subject: Subject, steps: Sequence[Step], metric: str, sign: int) -> Figure | None:
+def gains_chart(design: RecommendedDesign, steps: Sequence[Step], metric: str, sign: int) -> Figure | None:
     """The steps that add area or, with a `sign` of -1, remove it; the most attractive first. None if there is none."""
     priced = [
         (step, gain) for step in steps if step.added_mm2 * sign > 0 and (gain := step.gain_per_mm2(metric)) is not None
@@ -137,7 +137,7 @@ def gains_chart(subject: Subject, steps: Sequence[Step], metric: str, sign: int)
     if not priced:
         return None
     priced.sort(key=lambda item: -sign * item[1])
-    name = metric_name(metric, subject.experiment)
+    name = metric_name(metric, design.experiment)
     texts = hover(
         [f"{signed_percent(step.change(metric))} {name}", f"{step.added_mm2:+,.2f} mm²"] for step, _ in priced
     )

@@ -79,4 +79,4 @@ def rounded(value: float) -> float | None:
 
 def thinned(items: Sequence[Item], most: int) -> Sequence[Item]:
     """At most so many, evenly spread, with the first and the last."""
-    return items if len(items) <= most else [items[place * (len(items) - 1) // (most - 1)] for place in range(most)]
+    return items if len(items) <= most else [items[index * (len(items) - 1) // (most - 1)] for index in range(most)]

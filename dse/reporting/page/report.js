@@ -67,8 +67,8 @@ function rowsOf(designs, kind) {
 
 // Plotly's own range would leave a limit beyond all the designs on the frame.
 function zoomableAxis({ axis, values, limit }) {
-  const places = (limit ? [...values, limit.value] : values).map(axis.type === "log" ? Math.log10 : Number);
-  const [low, high] = [Math.min(...places), Math.max(...places)];
+  const positions = (limit ? [...values, limit.value] : values).map(axis.type === "log" ? Math.log10 : Number);
+  const [low, high] = [Math.min(...positions), Math.max(...positions)];
   const room = 0.06 * (high - low || high || 1);
   return { ...axis, range: [low - room, high + room], fixedrange: false };
 }
@@ -140,7 +140,7 @@ async function setUpPareto(element) {
 }
 
 function showModel() {
-  document.querySelectorAll(".model").forEach((panel, place) => { panel.hidden = place !== byId("model").selectedIndex; });
+  document.querySelectorAll(".model").forEach((panel, index) => { panel.hidden = index !== byId("model").selectedIndex; });
   return drawVisibleCharts();
 }
 

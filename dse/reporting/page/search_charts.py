@@ -8,8 +8,8 @@ from dse.metrics import kind_of
 from dse.reporting.effects import Effect
 from dse.reporting.page import figures
 from dse.reporting.page.figures import Figure, Scale, axis, figure, hover, literal, thinned
+from dse.reporting.recommended_design import AREA, RecommendedDesign, benefit_metrics, shown_metrics
 from dse.reporting.steps import is_ordered
-from dse.reporting.subject import AREA, Subject, merits, shown_metrics
 from dse.reporting.wording import limit_amount, listed, metric_name, setting
 from dse.study.evaluation import Outcome
 from dse.study.objectives import pareto_front
@@ -30,9 +30,10 @@ def trade_off(study: Study) -> tuple[str, str, list[int]]:
         x, y = experiment.minimize[:2]
         return (y, x, study.front) if y == AREA else (x, y, study.front)
     (y,) = experiment.minimize
-    x = merits(experiment)[0] if y == AREA else next((metric for metric in experiment.limits if metric != y), AREA)
+    first_limited = next((metric for metric in experiment.limits if metric != y), AREA)
+    x = benefit_metrics(experiment)[0] if y == AREA else first_limited
     front = pareto_front([(study.value(trial, y), study.value(trial, x)) for trial in study.ranking])
-    return x, y, [study.ranking[place] for place in front]
+    return x, y, [study.ranking[index] for index in front]
 
 
 def designs_data(study: Study, chosen: int) -> dict[str, Any]:
@@ -98,7 +99,7 @@ def progress_chart(study: Study, metric: str) -> Figure:
     return figure(traces, 290, xaxis=trials_axis, yaxis=scale.metric_axis(metric, experiment))
 
 
-def effect_charts(subject: Subject, effects: Sequence[Effect], metric: str) -> list[Figure]:
+def effect_charts(design: RecommendedDesign, effects: Sequence[Effect], metric: str) -> list[Figure]:
     """A chart for each parameter. They share their vertical scale, so that a steeper line is a stronger effect."""
     bests = [
         {value: min(outcome.value(metric) for outcome in outcomes) for value, outcomes in effect.feasible.items()}
@@ -111,29 +112,29 @@ def effect_charts(subject: Subject, effects: Sequence[Effect], metric: str) -> l
     span = [math.log10(low / 1.15), math.log10(high * 1.15)] if scale.decades else [0, high * 1.08 or 1]
     y_axis = scale.axis(kind_of(metric).words) | {"range": span}
     return [
-        _effect_chart(subject, effect, metric, best, scale, y_axis) for effect, best in zip(effects, bests, strict=True)
+        _effect_chart(design, effect, metric, best, scale, y_axis) for effect, best in zip(effects, bests, strict=True)
     ]
 
 
 def _effect_chart(
-    subject: Subject, effect: Effect, metric: str, best: dict[Any, float], scale: Scale, y_axis: dict[str, Any]
+    design: RecommendedDesign, effect: Effect, metric: str, best: dict[Any, float], scale: Scale, y_axis: dict[str, Any]
 ) -> Figure:
-    key, limits = effect.key, subject.experiment.limits
-    values = subject.experiment.space[key]
-    place = {value: index for index, value in enumerate(values)}
+    key, limits = effect.key, design.experiment.limits
+    values = design.experiment.space[key]
+    position = {value: index for index, value in enumerate(values)}
 
     def trace(points: dict[Any, float], remarks: Sequence[str], **style: Any) -> dict[str, Any]:
         texts = hover(
             [f"{key} {setting(key, value)}", quantity(metric, points[value]), remark]
             for value, remark in zip(points, remarks, strict=True)
         )
-        where = {"x": [place[value] for value in points], "y": scale(points.values())}
+        where = {"x": [position[value] for value in points], "y": scale(points.values())}
         return {"type": "scatter", "mode": "markers", **where, **texts, **style}
 
     def remark(outcome: Outcome) -> str:
         return "only this changed" + ("" if outcome.meets(limits) else "; not feasible")
 
-    best = {value: best[value] for value in thinned(sorted(best, key=place.__getitem__), MOST_AXIS_VALUES)}
+    best = {value: best[value] for value in thinned(sorted(best, key=position.__getitem__), MOST_AXIS_VALUES)}
     fills = [figures.BLUE if outcome.meets(limits) else "white" for outcome in effect.alone.values()]
     traces = [
         trace(
@@ -147,14 +148,14 @@ def _effect_chart(
             marker={"color": fills, "size": 7, "line": {"color": figures.BLUE, "width": 1.5}},
         ),
         trace(
-            {subject.point[key]: subject.outcome.value(metric)},
-            [f"trial {subject.trial}"],
+            {design.point[key]: design.outcome.value(metric)},
+            [f"trial {design.trial}"],
             marker={"color": figures.RED, "symbol": "star", "size": 14},
         ),
     ]
     ticks = values[:: -(-len(values) // MOST_TICKS)]
     labels = [literal(setting(key, value)).partition("×")[0].replace(" ", "<br>") for value in ticks]
-    x_axis = axis(key, tickvals=[place[value] for value in ticks], ticktext=labels, tickangle=0, showgrid=False)
+    x_axis = axis(key, tickvals=[position[value] for value in ticks], ticktext=labels, tickangle=0, showgrid=False)
     margin = 0.06 * len(values) if is_ordered(values) else 0.5
     x_axis["range"] = [-margin, len(values) - 1 + margin]
     return figure(traces, 240, xaxis=x_axis, yaxis=y_axis, showlegend=False, margin={"t": 10, "b": 68})

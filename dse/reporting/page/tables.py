@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 
 from dse.metrics import Source, kind_of, metrics_from
 from dse.reporting.page.figures import LABELS
-from dse.reporting.specialists import Specialist
+from dse.reporting.per_model_best import ModelBest
+from dse.reporting.recommended_design import AREA, RecommendedDesign, benefit_metrics, broken_limits
 from dse.reporting.steps import Step
-from dse.reporting.subject import AREA, Subject, broken_limits, merits
 from dse.reporting.wording import gain_text, listed, metric_name, percent, setting, signed_percent
 from dse.study.evaluation import COMBINED_METRICS, State, Trial
 from dse.study.storage.results import Study
@@ -27,9 +27,9 @@ class Table(NamedTuple):
     sides: str  # For each column, "<" for words and ">" for figures.
 
 
-def steps_table(subject: Subject, steps: Sequence[Step]) -> Table:
-    experiment = subject.experiment
-    priced = merits(experiment)
+def steps_table(design: RecommendedDesign, steps: Sequence[Step]) -> Table:
+    experiment = design.experiment
+    priced = benefit_metrics(experiment)
     limited = [metric for metric in experiment.limits if metric not in (*priced, AREA)]
 
     def value(step: Step, metric: str) -> str:
@@ -60,15 +60,15 @@ def steps_table(subject: Subject, steps: Sequence[Step]) -> Table:
     return Table(["step", "area", *names, "remarks"], rows, f"<>{'>' * len(names)}<")
 
 
-def specialists_table(study: Study, own_bests: Sequence[Specialist]) -> Table:
+def per_model_best_table(study: Study, model_bests: Sequence[ModelBest]) -> Table:
     shared = dict(study.records[study.best or 0].point)
-    kinds = {kind_of(own.metric).words for own in own_bests}
+    kinds = {kind_of(own.metric).words for own in model_bests}
     kind = next(iter(kinds)) if len(kinds) == 1 else ""
 
-    def figure(own: Specialist, value: float) -> str:
+    def figure(own: ModelBest, value: float) -> str:
         return quantity(own.metric, value) + ("" if kind else f" {kind_of(own.metric).words}")
 
-    def differences(own: Specialist) -> str:
+    def differences(own: ModelBest) -> str:
         point = dict(study.records[own.trial].point)
         changed = [f"{key} {setting(key, point[key])}" for key in study.experiment.space if point[key] != shared[key]]
         return f"trial {own.trial}: {', '.join(changed)}" if changed else "nowhere"
@@ -81,23 +81,23 @@ def specialists_table(study: Study, own_bests: Sequence[Specialist]) -> Table:
             figure(own, own.own),
             differences(own),
         ]
-        for own in sorted(own_bests, key=lambda own: -own.cost_of_sharing)
+        for own in sorted(model_bests, key=lambda own: -own.cost_of_sharing)
     ]
     headings = ["model", "cost of sharing", f"{kind} on the shared", "on its own", "where its own best design differs"]
     return Table(headings, rows, "<>>><")
 
 
-def models_table(subject: Subject) -> Table:
-    served = subject.experiment.has_rates
+def models_table(design: RecommendedDesign) -> Table:
+    served = design.experiment.has_rates
     metrics = dict.fromkeys(["latency_s", *(metrics_from(Source.SERVING) if served else []), *COMBINED_METRICS])
     rows = [
         [
             name,
-            *(quantity(metric, subject.outcome.value(f"{name}.{metric}")) for metric in metrics),
+            *(quantity(metric, design.outcome.value(f"{name}.{metric}")) for metric in metrics),
             percent(report.utilization),
             count(report.dram_bytes, "B"),
         ]
-        for name, report in subject.reports.items()
+        for name, report in design.reports.items()
     ]
     headings = ["model", *(kind_of(metric).words for metric in metrics), "array use", "DRAM traffic"]
     return Table(headings, rows, "<" + ">" * (len(headings) - 1))

@@ -14,7 +14,7 @@ _SIZES = {"n": 1e-9, "µ": 1e-6, "m": 1e-3}
 class Page(HTMLParser):
     def __init__(self, path):
         super().__init__()
-        self.recommendation, self.cautions, self.reasons = "", defaultdict(str), ""
+        self.recommendation, self.warnings, self.reasons = "", defaultdict(str), ""
         self.tables, self.charts, self.tags = defaultdict(list), defaultdict(list), set()
         self._open = []
         self.feed(path.read_text(encoding="utf-8"))
@@ -36,8 +36,8 @@ class Page(HTMLParser):
             self.charts[self._nearest("data-chart")].append(json.loads(text))
         elif self._open and self._open[-1][0] in ("td", "th"):
             self.tables[self._nearest("id")][-1][-1] += text
-        elif kind := self._nearest("data-caution"):
-            self.cautions[kind] += text
+        elif kind := self._nearest("data-warning"):
+            self.warnings[kind] += text
         elif self._nearest("id") == "recommendation":
             self.recommendation += text
         elif self._nearest("class") == "columns reasons":

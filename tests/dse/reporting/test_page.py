@@ -7,9 +7,9 @@ import pytest
 
 import dse
 from dse.cli import main
-from dse.reporting.steps import beyond, steps_from
-from dse.reporting.subject import Subject
-from dse.validation import known_error
+from dse.reporting.recommended_design import RecommendedDesign
+from dse.reporting.steps import steps_from
+from dse.validation import HELD_OUT_TPU_ERROR
 from tests.dse.reporting.pages import number, reported
 from tests.dse.study.studies import product
 
@@ -102,7 +102,7 @@ def test_the_steps_equal_separate_runs_of_dse_simulate(tmp_path, capsys, trials)
         return 0.25 * runs[0]["latency_s"] + 0.75 * runs[1]["latency_s"], runs[0]["area_mm2"]
 
     latency_s, area_mm2 = simulate()
-    steps = steps_from(Subject(study, study.best))
+    steps = steps_from(RecommendedDesign(study, study.best))
     longer = {"array_size": (4, 128), "sram_kib": (4, 1024), "dram_gb_s": (2.0, 16.0)}
     expected = {("dataflow", other) for other in SPACE["dataflow"] if other != study.hardware().dataflow}
     for key, (below, above) in longer.items():
@@ -128,11 +128,11 @@ def test_the_steps_equal_separate_runs_of_dse_simulate(tmp_path, capsys, trials)
 def test_each_parameters_curve_holds_the_others_still(fastest, every_design, feasible):
     study, page = fastest
     best = point_of(study, study.best)
-    for place, (chart, axis) in enumerate(zip(page.charts["effect"], SPACE.values(), strict=True)):
+    for index, (chart, axis) in enumerate(zip(page.charts["effect"], SPACE.values(), strict=True)):
         diamonds, curve, _ = chart["data"]
         unit_s = number("1 " + chart["layout"]["yaxis"]["title"]["text"].rpartition("(")[2].rstrip(")"))
-        alone = [every_design[(*best[:place], value, *best[place + 1 :])]["latency_s"] for value in axis]
-        free = [min(feasible[p]["latency_s"] for p in feasible if p[place] == axis[x]) for x in diamonds["x"]]
+        alone = [every_design[(*best[:index], value, *best[index + 1 :])]["latency_s"] for value in axis]
+        free = [min(feasible[p]["latency_s"] for p in feasible if p[index] == axis[x]) for x in diamonds["x"]]
         assert [y * unit_s for y in curve["y"]] == pytest.approx(alone, rel=1e-5)
         assert [y * unit_s for y in diamonds["y"]] == pytest.approx(free, rel=1e-5)
 
@@ -140,7 +140,7 @@ def test_each_parameters_curve_holds_the_others_still(fastest, every_design, fea
 def test_each_model_is_set_against_its_own_best_design(fastest, feasible):
     study, page = fastest
     shared = feasible[point_of(study, study.best)]
-    rows = {row["model"]: row for row in page.rows("specialists")}
+    rows = {row["model"]: row for row in page.rows("per_model_best")}
     costs = []
     for name in MODELS:
         own_s = min(figures[f"{name}.latency_s"] for figures in feasible.values())
@@ -163,33 +163,10 @@ def test_the_charts_of_the_design_add_up_to_its_report(fastest):
     assert page.charts["layers"][0]["data"][0]["y"] == pytest.approx([report.latency_s * 1e6], rel=1e-5)
 
 
-def test_runners_up_within_the_known_error_are_counted(fastest, feasible):
+def test_runners_up_within_the_tpu_error_are_counted(fastest, feasible):
     best_s = min(figures["latency_s"] for figures in feasible.values())
-    rivals = sum(figures["latency_s"] < best_s * (1 + known_error()) for figures in feasible.values()) - 1
-    assert (f" {rivals} other feasible design" in fastest[1].cautions["rivals"]) == (rivals > 0)
-
-
-@pytest.mark.parametrize(("rival", "warned"), [(31.9, True), (4.0, False)])
-def test_only_a_close_runner_up_is_warned_of(tmp_path, rival, warned):
-    _, page = reported(tmp_path, space={"dram_gb_s": (rival, 32.0)}, sampler="grid", trials=2, limits={})
-    assert ("rivals" in page.cautions) == warned
-
-
-@pytest.mark.parametrize(
-    ("limits", "edge"),
-    [({}, "dram_gb_s is at the top of its axis; 16 GB/s gives"), ({"area_mm2": 1.6}, None)],
-)
-def test_only_a_winner_on_the_edge_is_warned_of(tmp_path, limits, edge):
-    # Without DRAM the design has 1.26 mm², and each GB/s adds 0.124.
-    _, page = reported(tmp_path, space={"dram_gb_s": (1.0, 2.0, 4.0, 8.0)}, sampler="grid", trials=4, limits=limits)
-    if edge:
-        assert edge in page.cautions["edge"]
-        assert "Widen dram_gb_s" in page.cautions["edge"]
-    else:
-        assert "2 GB/s of DRAM" in page.recommendation
-        assert "edge" not in page.cautions
-        assert "Take dram_gb_s from 2 GB/s to 4 GB/s" in page.reasons
-        assert "for 0.25 mm², which breaks the limit on area" in page.reasons
+    rivals = sum(figures["latency_s"] < best_s * (1 + HELD_OUT_TPU_ERROR) for figures in feasible.values()) - 1
+    assert (f" {rivals} other feasible design" in fastest[1].warnings["rivals"]) == (rivals > 0)
 
 
 def test_the_next_area_is_weighed_by_every_objective(tmp_path):
@@ -201,28 +178,3 @@ def test_the_next_area_is_weighed_by_every_objective(tmp_path):
     assert "square latency" in advice
     assert "thin latency" in advice
     assert len(page.charts["gains"]) == 4
-
-
-def test_a_better_neighbour_that_the_search_missed_is_named(tmp_path):
-    study, page = reported(tmp_path, space={"dram_gb_s": tuple(map(float, range(1, 8)))}, trials=1, limits={})
-    assert study.hardware().dram_gb_s < 7
-    assert f"to {study.hardware().dram_gb_s + 1:g} GB/s gives" in page.cautions["neighbour"]
-
-
-@pytest.mark.parametrize(
-    ("key", "values", "expected"),
-    [
-        ("sram_kib", (64, 128, 256), 512),
-        ("sram_kib", (256, 128, 64), 32),
-        ("dram_gb_s", (4.0, 8.0, 12.0), 16),
-        ("dram_gb_s", (12.0, 8.0, 4.0), 2),
-        ("cores", (3, 2, 1), None),
-        ("cores", (4, 2, 1), None),
-        ("cores", (64, 128, 256), None),
-        ("resident_share", (0.4, 0.8), 1),
-        ("launch_ns", (100.0, 0.0), None),
-        ("launch_ns", (0.0, 100.0), 200),
-    ],
-)
-def test_an_axis_is_continued_within_its_keys_range(key, values, expected):
-    assert beyond(key, values) == expected

@@ -24,7 +24,7 @@ def shown_metrics(experiment: Experiment) -> list[str]:
     return list(dict.fromkeys([*experiment.minimize, *experiment.limits, "latency_s", "energy_j", "power_w", AREA]))
 
 
-def merits(experiment: Experiment) -> list[str]:
+def benefit_metrics(experiment: Experiment) -> list[str]:
     """What area is spent for: the other objectives or, if area is the only one, the limited metrics."""
     for metrics in (experiment.minimize, experiment.limits):
         if others := [metric for metric in metrics if bare(metric) != AREA]:
@@ -36,7 +36,7 @@ def broken_limits(outcome: Outcome, experiment: Experiment) -> list[str]:
     return [metric for metric, limit in experiment.limits.items() if outcome.value(metric) > limit]
 
 
-class Subject:
+class RecommendedDesign:
     """A trial's design, simulated again for its layers. It is the best or, if none is feasible, the closest."""
 
     def __init__(self, study: Study, trial: int, evaluate: Evaluator | None = None) -> None:

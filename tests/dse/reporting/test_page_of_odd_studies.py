@@ -22,7 +22,7 @@ from tests.dse.study.studies import product, small_experiment, study_in_process,
 def test_one_trial(tmp_path):
     _, page = reported(tmp_path, names=["square"], trials=1, limits={})
     assert "the only working design tried" in page.recommendation
-    assert "specialists" not in page.tables
+    assert "per_model_best" not in page.tables
     assert len(page.rows("steps")) == 6
 
 
@@ -63,7 +63,7 @@ def test_failed_and_infeasible_trials_are_counted(tmp_path):
 
     _, page = reported(tmp_path, evaluate, space=space, sampler="grid", trials=12, limits={})
 
-    assert "4 trials failed" in page.cautions["failed"]
+    assert "4 trials failed" in page.warnings["failed"]
     assert sorted((row["state"], row["trials"]) for row in page.rows("troubles")) == [
         ("failed", "4"),
         ("infeasible", "4"),
@@ -81,7 +81,7 @@ def test_an_unfinished_study(tmp_path, done):
 
     page = Page(write_report(study.folder))
 
-    assert f"{done} of 20 trials are done" in page.cautions["unfinished"]
+    assert f"{done} of 20 trials are done" in page.warnings["unfinished"]
     assert page.recommendation.startswith("Build" if done else "There is nothing to recommend: no trial has finished")
 
 
@@ -112,7 +112,7 @@ def test_axes_without_an_order_or_an_area(tmp_path):
     _, page = reported(tmp_path, space=space, sampler="grid", trials=12, limits={})
     assert "2 cores (each with" in page.recommendation
     assert [row["area"] for row in page.rows("steps")] == ["same"] * 4
-    assert "edge" not in page.cautions
+    assert "edge" not in page.warnings
     assert "gains" not in page.charts
 
 
@@ -126,7 +126,7 @@ def test_numbers_of_another_simulator_are_not_set_against_todays(tmp_path):
 
     page = Page(write_report(study.folder))
 
-    assert "stale" in page.cautions
+    assert "stale" in page.warnings
     assert page.rows("steps") == steps
 
 
@@ -134,7 +134,7 @@ def test_a_folder_without_its_workloads_still_shows_its_trials(tmp_path):
     study = study_in_process(tmp_path / "study", small_experiment(tmp_path))
     shutil.rmtree(study.folder / "workloads")
     page = Page(write_report(study.folder))
-    assert "workloads" in page.cautions
+    assert "workloads" in page.warnings
     assert set(page.charts) == {"pareto", "progress"}
 
 
