@@ -4,6 +4,10 @@ import numpy as np
 
 from dse.serving.state import KERNEL_TIME
 from simulator.hardware import Hardware
+from simulator.machine import machine_of
+from simulator.support.jit import compiled
+from simulator.support.records import Record
+from simulator.units.dram import least_dram_cycles, with_latency
 
 
 def kernel_times(layer_rows: np.ndarray, hardware: Hardware) -> np.ndarray:
@@ -11,15 +15,19 @@ def kernel_times(layer_rows: np.ndarray, hardware: Hardware) -> np.ndarray:
     rows = layer_rows[layer_rows["cycles"] > 0]
     kernels = np.zeros(max(len(rows), 1), KERNEL_TIME)
     if len(rows):
-        bytes_per_cycle = hardware.dram_gb_s * hardware.dram_efficiency * 1e3 / hardware.clock_mhz
-        latency_cycles = hardware.dram_latency_ns * hardware.clock_mhz / 1e3
-        carried = rows["carried_bytes"]
         kernels["end"] = np.cumsum(rows["cycles"])
         kernels["dram_share"] = np.minimum(rows["dram_cycles"] / rows["cycles"], 1.0)
-        kernels["switch_cycles"] = np.where(carried > 0, carried / bytes_per_cycle + latency_cycles, 0.0)
+        _time_switches(machine_of(hardware), rows, kernels)
     return kernels
 
 
 def service_cycles(kernels: np.ndarray, *, switching: bool) -> float:
     """For how long a batch holds the chip: undisturbed, or with a switch after each of its kernels."""
     return float(kernels["end"][-1] + (2 * kernels["switch_cycles"][:-1].sum() if switching else 0))
+
+
+@compiled
+def _time_switches(machine: Record, rows: np.ndarray, kernels: np.ndarray) -> None:
+    """What a kernel leaves in SRAM crosses the bus as one long transfer."""
+    for index in range(len(rows)):
+        kernels[index].switch_cycles = with_latency(machine, least_dram_cycles(machine, rows[index].carried_bytes))

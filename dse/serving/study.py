@@ -10,14 +10,14 @@ import numpy as np
 from compiler.workload import Workload
 from dse.experiment import Serving
 from dse.serving.arrivals import Arrivals
-from dse.serving.kernel_times import service_cycles
+from dse.serving.kernel_times import kernel_times, service_cycles
 from dse.serving.queueing import fifo_tails, round_robin_tails
 from dse.serving.rules import MOST_REQUESTS, Rules, check_rate, check_whole
-from dse.serving.state import KERNEL_TIME
 from dse.serving.streams import Compiler, check_models, compile_once, run_streams
 from dse.serving.timeline import LAST_CYCLE
 from simulator.errors import InfeasibleError
 from simulator.hardware import Hardware
+from simulator.report import LAYER
 
 # From here on a queue forgets its past so slowly that a run tends to miss its longest backlogs.
 HEAVY_LOAD = 0.7
@@ -101,4 +101,5 @@ def _poisson_streams(rates: tuple[tuple[str, float], ...], duration_s: float, se
 
 def warm_up() -> None:
     """Compiles the engine, or loads it, so that workers find it in the cache."""
-    run_streams(lambda *_: np.zeros(1, KERNEL_TIME), Arrivals.fixed("any", [0.0]), Hardware(), Rules(), (1,))
+    kernels = kernel_times(np.ones(1, LAYER), Hardware())
+    run_streams(lambda *_: kernels, Arrivals.fixed("any", [0.0]), Hardware(), Rules(), (1,))

@@ -14,7 +14,6 @@ Every metric is a logarithm, and each objective is divided by its span on the ro
     P(feasible) = P(the design runs) Π Φ((limit − μ) / σ), over the limits
     score = log EI + log P(feasible)
 """
-# ruff: noqa: RUF002 (The Greek letters are meant.)
 
 import math
 from collections.abc import Mapping, Sequence

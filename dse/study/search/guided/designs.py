@@ -45,22 +45,22 @@ class Designs:
         return rows[first[np.array([number not in seen for number in ids[first].tolist()], bool)]]
 
     def hardware(self, rows: np.ndarray) -> Iterator[tuple[np.ndarray, Hardware]]:
-        """The places in `rows` that share their named choices, with a `Hardware` whose other axes are arrays."""
+        """The indices in `rows` that share their named choices, with a `Hardware` whose other axes are arrays."""
         choices = (rows[:, self._named] * self._strides[self._named].astype(np.int64)).sum(axis=1)
         for choice in np.unique(choices) if self._named else choices[:1]:
-            places = np.flatnonzero(choices == choice)
-            fields = {key: self.values[axis][rows[places, axis]] for axis, key in enumerate(self.keys)}
-            fields |= {self.keys[axis]: self.axes[axis][rows[places[0], axis]] for axis in self._named}
+            indices = np.flatnonzero(choices == choice)
+            fields = {key: self.values[axis][rows[indices, axis]] for axis, key in enumerate(self.keys)}
+            fields |= {self.keys[axis]: self.axes[axis][rows[indices[0], axis]] for axis in self._named}
             if (side := fields.pop("array_size", None)) is not None:
                 fields |= {"array_rows": side, "array_cols": side}
             hardware = self._base.replace()
             vars(hardware).update(fields)
-            yield places, hardware
+            yield indices, hardware
 
     def area_mm2(self, rows: np.ndarray) -> np.ndarray:
         areas = np.empty(len(rows))
-        for places, hardware in self.hardware(rows):
-            areas[places] = area_mm2(hardware)
+        for indices, hardware in self.hardware(rows):
+            areas[indices] = area_mm2(hardware)
         return areas
 
     def fits(self, rows: np.ndarray) -> np.ndarray:

@@ -12,7 +12,6 @@ Notation, where X stands for the n training designs and * for the candidates:
     V    L⁻¹ k(X, *); `whitened_covariance` in the code
     σ²   the signal variance, which multiplies every covariance
 """
-# ruff: noqa: RUF002, RUF003 (The Greek letters are meant.)
 
 from collections.abc import Sequence
 from typing import NamedTuple

@@ -42,8 +42,8 @@ class PriorModel:
         latency_s, energy_j = np.full((2, len(models), len(rows)), TINY)
         areas_mm2, busy = np.empty(len(rows)), np.zeros((len(models), len(rows), UNIT_COUNT))
         needs_energy = any(bare(metric) not in ("latency_s", "p99_latency_s", "area_mm2", LOAD) for metric in metrics)
-        for places, hardware in self._designs.hardware(rows):
-            areas_mm2[places] = area_mm2(hardware)
+        for indices, hardware in self._designs.hardware(rows):
+            areas_mm2[indices] = area_mm2(hardware)
             machines = machines_of(hardware)
             target = self._stand_in._replace(formats=formats_of(hardware))
             for index, model in enumerate(models):
@@ -51,10 +51,10 @@ class PriorModel:
                     bounds = roofline_of(self._workloads[model.name], target).bounds(machines)
                 except InputError:  # The compiler refuses this model; its trials will say why.
                     continue
-                latency_s[index, places] += bounds["cycles"].clip(0) / (hardware.clock_mhz * 1e6)
-                busy[index, places] = bounds["busy_cycles"] / bounds["cycles"].clip(1)[:, None]
+                latency_s[index, indices] += bounds["cycles"].clip(0) / (hardware.clock_mhz * 1e6)
+                busy[index, indices] = bounds["busy_cycles"] / bounds["cycles"].clip(1)[:, None]
                 if needs_energy:
-                    energy_j[index, places] += sum(energy_by_unit_j(hardware, areas_mm2[places], bounds).values())
+                    energy_j[index, indices] += sum(energy_by_unit_j(hardware, areas_mm2[indices], bounds).values())
         values = {metric: self._value(metric, latency_s, energy_j) for metric in metrics if metric != "area_mm2"}
         logs = {metric: np.log(value.clip(TINY)) for metric, value in (values | {"area_mm2": areas_mm2}).items()}
         times = self._weights * (1 if self._experiment.combine == "geomean" else latency_s)
