@@ -10,7 +10,7 @@ from compiler.frontends.onnx.graph_inputs import bind_inputs
 from compiler.frontends.onnx.lowering import lower
 from compiler.frontends.onnx.model_file import load_model
 from compiler.frontends.onnx.patterns import recompose
-from compiler.frontends.onnx.tracer import Tracer
+from compiler.frontends.onnx.tracer import GraphTracer
 from compiler.workload import Workload
 from simulator.errors import InputError
 from simulator.support.parsing.limits import MAX_MACS
@@ -19,7 +19,7 @@ from simulator.support.parsing.limits import MAX_MACS
 def read_onnx(path: Path, input: str | None = None) -> Workload:
     try:
         model = load_model(path)
-        tracer = Tracer(model, path.parent)
+        tracer = GraphTracer(model, path.parent)
         outputs = tracer.trace(bind_inputs(model.graph, input, tracer.symbols, tracer.notes))
         workload = lower(recompose(tracer.steps, outputs), outputs, tracer.notes)
         if max(workload.macs, sum(sum(op.work) for op in workload.ops)) > MAX_MACS:

@@ -1,23 +1,21 @@
 """If, Loop and Scan, unrolled into straight-line steps."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import onnx
 
 from compiler.frontends.onnx.graph import MAX_NODES, Notes, Step, Tensor, axis_of, constant, present
 from compiler.frontends.onnx.graph_inputs import dims_of, tensor_type
+from compiler.frontends.onnx.handler import Scope, Tracer
 from compiler.frontends.onnx.lowering import lower
 from compiler.frontends.onnx.sequences import stack
 from simulator.errors import InputError
 
-if TYPE_CHECKING:
-    from compiler.frontends.onnx.tracer import Scope, Tracer
-
 _ENDLESS = (1 << 31) - 1  # Exporters write a while loop with the largest integer as its count.
 
 
-def _if(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
+def _if(tracer: Tracer, step: Step, scope: Scope) -> list[Any]:
     branches = step.attrs["then_branch"], step.attrs["else_branch"]
     if (known := step.integers(0)) is not None:
         return tracer.run_graph(branches[0 if known[0] else 1], {}, scope)
@@ -49,7 +47,7 @@ def _cost(steps: list[Step], results: list[Any]) -> tuple[int, int, int]:
     return workload.macs, work, sum(tensor.elements for tensor in present(results))
 
 
-def _loop(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
+def _loop(tracer: Tracer, step: Step, scope: Scope) -> list[Any]:
     body, carried = step.attrs["body"], step.inputs[2:]
     (most_trips,) = step.integers(0) or [_ENDLESS]
     has_condition = step.input(1) is not None
@@ -81,7 +79,7 @@ def _loop(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
     ]
 
 
-def _scan(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
+def _scan(tracer: Tracer, step: Step, scope: Scope) -> list[Any]:
     if step.opset < 9:
         raise InputError("Scan is read from opset 9 on; convert the file with onnx.version_converter")
     body, count = step.attrs["body"], step.attrs["num_scan_inputs"]
@@ -104,7 +102,7 @@ def _scan(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
     return carried + [stack(tracer, parts, axis, step) for parts, axis in zip(scanned, output_axes, strict=True)]
 
 
-def _run_body(tracer: "Tracer", body: onnx.GraphProto, inputs: list[Any], scope: "Scope") -> list[Any]:
+def _run_body(tracer: Tracer, body: onnx.GraphProto, inputs: list[Any], scope: Scope) -> list[Any]:
     return tracer.run_graph(body, dict(zip((each.name for each in body.input), inputs, strict=True)), scope)
 
 

@@ -1,21 +1,18 @@
 """Gives each output of a node a definite shape: inferred, else declared by the file, else bounded, else refused."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import onnx
 from onnx import TensorProto, defs, helper
 
 from compiler.frontends.onnx.graph import MAX_KNOWN_ELEMENTS, Step, Tensor, present
 from compiler.frontends.onnx.graph_inputs import Dims, dims_of, tensor_type
+from compiler.frontends.onnx.handler import Scope, Tracer
 from compiler.frontends.onnx.inference import Inferred, evaluate, infer, upper_bound
 from compiler.frontends.onnx.lowering import has_rule
 from compiler.frontends.onnx.rules import matrix, pooling, recurrent
 from compiler.frontends.onnx.rules.vector import RANDOM_OPS
 from simulator.errors import InputError
-
-if TYPE_CHECKING:
-    from compiler.frontends.onnx.tracer import Scope, Tracer
 
 # No shape is computed with these, and their reference code is slow.
 _NEVER_EVALUATED = {*matrix.RULES, *pooling.RULES, *recurrent.RULES, "Resize", "Upsample", "RoiAlign", "DFT", "STFT"}
@@ -24,7 +21,7 @@ _SIZED_BY_VALUES = {"NonZero", "Unique", "Compress"}
 
 
 def make_outputs(
-    tracer: "Tracer", schema: defs.OpSchema | None, node: onnx.NodeProto, step: Step, scope: "Scope"
+    tracer: Tracer, schema: defs.OpSchema | None, node: onnx.NodeProto, step: Step, scope: Scope
 ) -> list[Tensor | None]:
     operands = present(step.inputs)
     is_constant = bool(operands) and step.op not in RANDOM_OPS and all(each.is_constant for each in operands)
@@ -51,7 +48,7 @@ def make_outputs(
     return outputs
 
 
-def _settle(tracer: "Tracer", step: Step, index: int, inferred: Inferred, declared: onnx.TypeProto) -> Tensor:
+def _settle(tracer: Tracer, step: Step, index: int, inferred: Inferred, declared: onnx.TypeProto) -> Tensor:
     dims, dtype = inferred
     first = next(iter(present(step.inputs)), None)
     dtype = dtype or tensor_type(declared).elem_type or (first.dtype if first else TensorProto.FLOAT)
@@ -75,7 +72,7 @@ def _settle(tracer: "Tracer", step: Step, index: int, inferred: Inferred, declar
     return Tensor(tuple(map(int, dims)), dtype)
 
 
-def _refuse_if_data_is_absent(tracer: "Tracer", step: Step) -> None:
+def _refuse_if_data_is_absent(tracer: Tracer, step: Step) -> None:
     """A size that a constant sets does not depend on the data, so a bound would be a wrong answer."""
     sizes = [each for each in present(step.inputs[1:]) if each.rank <= 1 and each.elements]
     if step.op == "Compress" or not all(each.is_constant for each in sizes):

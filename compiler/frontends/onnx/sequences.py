@@ -1,20 +1,16 @@
 """Sequences and optionals. They exist only while tracing, as Python lists and None."""
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from compiler.frontends.onnx.graph import MAX_NODES, Step, Tensor, axis_of, constant
+from compiler.frontends.onnx.handler import Handler, Scope, Tracer
 from simulator.errors import InputError
 
-if TYPE_CHECKING:
-    from compiler.frontends.onnx.tracer import Scope, Tracer
 
-Handler = Callable[["Tracer", Step, "Scope"], list[Any]]
-
-
-def stack(tracer: "Tracer", parts: list[Tensor], axis: int, step: Step) -> Tensor:
+def stack(tracer: Tracer, parts: list[Tensor], axis: int, step: Step) -> Tensor:
     axes = constant(np.array([axis], np.int64))
     return tracer.apply(
         "Concat", [tracer.apply("Unsqueeze", [part, axes], step)[0] for part in parts], step, axis=axis
@@ -29,19 +25,19 @@ def _position(step: Step, index: int, default: int) -> int:
     return known[0]
 
 
-def _insert(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
+def _insert(tracer: Tracer, step: Step, scope: Scope) -> list[Any]:
     items = list(step.inputs[0])
     items.insert(_position(step, 2, len(items)), step.inputs[1])
     return [items]
 
 
-def _erase(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
+def _erase(tracer: Tracer, step: Step, scope: Scope) -> list[Any]:
     items = list(step.inputs[0])
     del items[_position(step, 1, -1)]
     return [items]
 
 
-def _split(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
+def _split(tracer: Tracer, step: Step, scope: Scope) -> list[Any]:
     data, split, axis = step.inputs[0], step.input(1), step.attrs["axis"]
     length = data.shape[axis_of(axis, data.rank)]
     sizes = [1] if split is None else step.integers(1)
@@ -58,7 +54,7 @@ def _split(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
     return [parts]
 
 
-def _concat(tracer: "Tracer", step: Step, scope: "Scope") -> list[Any]:
+def _concat(tracer: Tracer, step: Step, scope: Scope) -> list[Any]:
     if step.attrs["new_axis"]:
         return [stack(tracer, step.inputs[0], step.attrs["axis"], step)]
     return tracer.apply("Concat", step.inputs[0], step, axis=step.attrs["axis"])

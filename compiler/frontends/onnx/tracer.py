@@ -2,7 +2,7 @@
 
 from collections import ChainMap
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +12,7 @@ from onnx import defs, helper
 
 from compiler.frontends.onnx import control_flow, quantized, sequences
 from compiler.frontends.onnx.graph import MAX_NODES, Notes, Step, Tensor, blame, constant, is_float, present
+from compiler.frontends.onnx.handler import Scope, Tracer
 from compiler.frontends.onnx.inference import find_schema
 from compiler.frontends.onnx.layer_names import has_folded_batch_norm, layer_name
 from compiler.frontends.onnx.lowering import has_rule
@@ -27,19 +28,7 @@ MAX_NESTING = 48  # Of functions and subgraphs.
 _STRUCTURAL = control_flow.HANDLERS | sequences.HANDLERS | quantized.HANDLERS
 
 
-@dataclass(frozen=True)
-class Scope:
-    """What the nodes of one graph or function body can see."""
-
-    values: ChainMap[str, Any]  # A Tensor, a list of them for a sequence, or None for an empty optional.
-    opsets: Mapping[str, int]
-    declared: Mapping[str, onnx.TypeProto] = field(default_factory=dict)
-    arguments: Mapping[str, onnx.AttributeProto] = field(default_factory=dict)  # Of the function being inlined.
-    module: str = ""
-    depth: int = 0
-
-
-class Tracer:
+class GraphTracer(Tracer):
     def __init__(self, model: onnx.ModelProto, folder: Path) -> None:
         self.model = model
         self.constants = Constants(folder)
@@ -47,7 +36,7 @@ class Tracer:
         self.steps: list[Step] = []
         self.notes = Notes()
         self.symbols: dict[str, int] = {}
-        self.host_reads: list[Tensor] = []  # Conditions that the host needs to steer the run.
+        self.host_reads: list[Tensor] = []
         self.nodes_visited = 0
 
     def trace(self, inputs: Mapping[str, Tensor]) -> list[Tensor]:
@@ -64,7 +53,6 @@ class Tracer:
         return self._run_nodes(graph.node, [each.name for each in graph.output], scope)
 
     def apply(self, op_type: str, inputs: Sequence[Any], like: Step, outputs: int = 1, **attrs: Any) -> list[Any]:
-        """Traces a standard op that is not in the file, as a part of the step `like`."""
         names = ["" if tensor is None else f"in{index}" for index, tensor in enumerate(inputs)]
         node = helper.make_node(op_type, names, [f"out{index}" for index in range(outputs)], **attrs)
         scope = Scope(ChainMap(dict(zip(names, inputs, strict=True))), {"": defs.onnx_opset_version()})
