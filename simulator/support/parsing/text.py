@@ -1,6 +1,7 @@
 """Text files, whichever editor saved them, and the paths that they name."""
 
 import codecs
+import json
 import os
 import re
 import unicodedata
@@ -8,15 +9,10 @@ from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+import charset_normalizer
+
 from simulator.errors import InputError, nearest_choice
 
-# UTF-32's little-endian mark starts with UTF-16's, so it is tried first.
-_MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
-)
 _LINE_END = re.compile("\r{0,2}\n|[\r\x85\u2028\u2029]")
 _ODD_SPACE = re.compile("[\xa0\u2000-\u200a\u202f\u205f\u3000]")
 _INVISIBLE = re.compile("[\ufeff\u200b\u200e\u200f\u2060\x0c]")
@@ -71,22 +67,15 @@ def read_text(path: str | os.PathLike[str], max_bytes: int) -> str:
 def _decode(data: bytes) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError("this is a workbook or an archive; unpack it, or save it as text")
-    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), None) or _unmarked_utf16(data)
-    try:
-        return data.decode(encoding or "utf-8")
-    except UnicodeDecodeError:
-        if encoding:
-            raise InputError(f"this is not valid {encoding.upper()}; save it again as UTF-8") from None
-        return data.removeprefix(codecs.BOM_UTF8).decode("cp1252", errors="replace")  # What Windows calls ANSI.
-
-
-def _unmarked_utf16(data: bytes) -> str | None:
-    """Mostly ASCII text in UTF-16 has a zero in every other byte."""
-    head = data[:512]
-    for zeros_at, encoding in ((1, "utf-16-le"), (0, "utf-16-be")):
-        if head[zeros_at::2].count(0) > len(head) / 4:
-            return encoding
-    return None
+    data = data.removeprefix(codecs.BOM_UTF8)  # An editor may keep the mark and go on in Windows-1252.
+    # The Unicode form that the first bytes show, where it is valid, or else Windows-1252. With no chunk to judge, the
+    # library does not ask which reading looks most like prose: on keys and numbers, that test picks wrong ones.
+    match = charset_normalizer.from_bytes(
+        data, cp_isolation=[json.detect_encoding(data), "cp1252"], steps=1, chunk_size=0, preemptive_behaviour=False
+    ).best()
+    if match is None:
+        raise InputError("this is not plain text in Unicode or Windows-1252; save it as UTF-8 text")
+    return str(match)
 
 
 def is_file(path: Path) -> bool:

@@ -52,7 +52,6 @@ def test_a_spreadsheet_error_is_no_comment(tmp_path, lost):
         ('a,b\n1,"open\n2,3\n', "line 2: a quotation mark is never closed"),
         (b"PK\x03\x04sheet", "workbook"),
         (b"a,b\n1,\x002\n", "line 2: this is not plain text"),
-        (b"\xff\xfea\x00b", "not valid UTF-16"),
     ],
 )
 def test_refusals(tmp_path, content, message):
