@@ -3,7 +3,11 @@
 from importlib import import_module
 from typing import Any
 
+from dse import package_names
+
 __version__ = "0.1.0"
+
+package_names.bind_our_packages()
 
 _HOME_OF = {
     "Hardware": "simulator.hardware",
@@ -26,12 +30,16 @@ _HOME_OF = {
     "simulate": "compiler.pipeline",
 }
 __all__ = list(_HOME_OF)
+_RUN_COMPILED_CODE = ("run", "simulate", "verify")
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOME_OF:
         raise AttributeError(f"module 'dse' has no attribute '{name}'")
-    value = globals()[name] = getattr(import_module(_HOME_OF[name]), name)
+    with package_names.our_packages():
+        value = getattr(import_module(_HOME_OF[name]), name)
+    if name in _RUN_COMPILED_CODE and package_names.names_are_lent():
+        return package_names.our_packages()(value)  # Numba looks our modules up by name as it loads their code.
     return value
 
 

@@ -1,7 +1,8 @@
 """Checks that npu-dse works where a user would install it.
 
 Builds the wheel, then installs it and the last commit's git+file URL, each in a new environment outside the checkout.
-With the installed packages read-only, `dse init` and `dse run` must finish a study. Needs only Python, pip and git.
+With the installed packages read-only, `dse init` and `dse run` must finish a study, in a folder that has a
+`simulator.py` and a `compiler/` of the user's. Needs only Python, pip and git.
 """
 
 import argparse
@@ -90,6 +91,9 @@ def check(source: str, folder: Path, reuse_packages: bool) -> None:
     folder.mkdir()
     prefix = make_read_only(install(source, folder, reuse_packages), folder)
     programs = folder / "venv" / "bin"
+    (folder / "compiler").mkdir()
+    for users_file in ("simulator.py", "compiler/__init__.py"):
+        (folder / users_file).write_text(f"raise SystemExit('{users_file} was run in place of our package')")
     if "quickstart" not in run(*prefix, programs / "dse", "list", folder=folder).stdout:
         raise CheckError("the shipped experiments are missing from the installation")
     run(*prefix, programs / "dse", "init", folder=folder)

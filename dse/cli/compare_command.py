@@ -50,9 +50,10 @@ def run(arguments: argparse.Namespace) -> int:
         raise InputError("no design is from a study, so name a model to compare them on, as in --model resnet18")
     if study and arguments.input:
         raise InputError("a study's models keep their inputs; name a model with --model, or leave out --input")
-    for model in arguments.models or ():
+    models = list(dict.fromkeys(arguments.models or ()))
+    for model in models:
         check_model(model)
-    workloads = study.workloads if study else {name: load_workload(name, arguments.input) for name in arguments.models}
+    workloads = study.workloads if study else {name: load_workload(name, arguments.input) for name in models}
     from dse.reporting.comparison import compare
 
     comparison = compare(designs, workloads, study)

@@ -1,25 +1,21 @@
 """`dse simulate`: one model on one design."""
 
 import argparse
-import contextlib
 import json
 import sys
 import warnings
 from collections import Counter
+from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-from compiler.workload import Workload
 from dse.cli.options import add_hardware_options, add_input_option, hardware_of, print_table
 from dse.names import printable
 from dse.units import count, quantity
-from dse.zoo import build_model, load_workload
+from dse.zoo import load_with_numbers, load_workload
 from simulator.errors import ModelingWarning
 from simulator.hardware import Hardware
 from simulator.report import Report
-
-if TYPE_CHECKING:
-    from compiler.executor import Verification
 
 MOST_OPS_SHOWN = 4
 
@@ -36,14 +32,20 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> int:
     hardware = hardware_of(arguments)
-    workload = load_workload(arguments.model, arguments.input)
+    if arguments.verify:
+        from compiler.executor import check_size, verify
+
+        check = partial(check_size, hardware=hardware)
+        workload, recording = load_with_numbers(arguments.model, arguments.input, check)
+    else:
+        workload = load_workload(arguments.model, arguments.input)
     from compiler.pipeline import simulate
 
     report = simulate(workload, hardware, strict=arguments.strict)
     if report.host_ops:
         names = ", ".join(dict.fromkeys(report.host_ops))
         warnings.warn(f"costed as trips to the host, for want of a cost model: {names}", ModelingWarning, stacklevel=1)
-    verification = _verify(arguments, workload, hardware) if arguments.verify else None
+    verification = verify(recording, hardware) if arguments.verify else None
     if arguments.trace:
         from dse.reporting.trace import write_trace
 
@@ -97,16 +99,3 @@ def _describe(hardware: Hardware) -> str:
     core += f", {hardware.vector_lanes:,} lanes, {hardware.sram_kib:,} KiB"
     cores = f"{hardware.cores} cores of ({core})" if hardware.cores > 1 else core
     return f"{cores}, {hardware.dram_gb_s:,g} GB/s, {hardware.clock_mhz:,g} MHz"
-
-
-def _verify(arguments: argparse.Namespace, workload: Workload, hardware: Hardware) -> "Verification":
-    import torch
-
-    from compiler.executor import check_size, verify
-    from compiler.frontends.pytorch import record
-
-    check_size(workload, hardware)
-    example = build_model(arguments.model, arguments.input)
-    # As the zoo captures: a module runs inference, and a plain callable may be a training step.
-    with torch.set_grad_enabled(not isinstance(example.model, torch.nn.Module)), contextlib.redirect_stdout(sys.stderr):
-        return verify(record(example.model, *example.args, **example.kwargs), hardware)

@@ -3,19 +3,23 @@
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from compiler.workload import Workload
+from dse.package_names import our_packages
 from dse.zoo import cache
+from dse.zoo.factory_imports import imports_for
 from dse.zoo.names import ModelName, Source, model_names, resolve
 from simulator.errors import InputError
+from simulator.support.cache_folder import write_to_cache
 from simulator.support.parsing.shapes import InputShape, format_inputs, parse_inputs
 
 if TYPE_CHECKING:
+    from compiler.frontends.recording import Recording
     from dse.zoo.example import Example
 
-__all__ = ["build_model", "check_model", "load_workload", "model_names"]
+__all__ = ["build_model", "check_model", "load_with_numbers", "load_workload", "model_names"]
 
 
 def check_model(model: str) -> None:
@@ -23,30 +27,56 @@ def check_model(model: str) -> None:
     resolve(model)
 
 
+@our_packages()  # A factory may call these functions too.
 def load_workload(model: str, input: str | None = None, **options: Any) -> Workload:
     """The workload of any `MODEL` of the command line. A cached one is served without importing torch."""
     name, shapes = resolve(model, options), _shapes(input)
     if name.source in (Source.SAVED, Source.IMPORTED):
         return _read_file(name, shapes)
-    entry = cache.Entry(name, shapes)
-    if (workload := entry.load()) is None:
-        with _stdout_to_stderr(), entry.watching():
-            from dse.zoo.building import capture_model
+    path = cache.path_for(name, shapes)
+    if path and (workload := cache.load(path)) is not None:
+        return workload
+    with _stdout_to_stderr():
+        from dse.zoo.building import capture_model
 
+        with imports_for(name):
             workload = capture_model(name, shapes)
-        entry.store(workload)
+    if path:
+        write_to_cache(path, workload.save)
     return workload
 
 
+@our_packages()
 def build_model(model: str, input: str | None = None, **options: Any) -> "Example":
     """The callable with its `args` and `kwargs`: seeded CPU tensors, or meta tensors for a very large model."""
-    name, shapes = resolve(model, options), _shapes(input)
-    if name.source in (Source.SAVED, Source.IMPORTED):
-        raise InputError(f"{model} is a file of shapes, not a PyTorch model that can be run; name a model or a factory")
+    name, shapes = _runnable(model, options), _shapes(input)
     with _stdout_to_stderr():
         from dse.zoo.building import build_example
 
-        return build_example(name, shapes, with_numbers=True)
+        with imports_for(name, runs_later=True):
+            return build_example(name, shapes, with_numbers=True)
+
+
+def load_with_numbers(model: str, input: str | None, check: Callable[[Workload], None]) -> tuple[Workload, "Recording"]:
+    """The workload, and a recording of the model to verify it against. `check` may refuse the workload before that."""
+    name, shapes = _runnable(model, {}), _shapes(input)
+    with _stdout_to_stderr():
+        from dse.zoo.building import record_factory, record_model
+
+        if name.factory:
+            with imports_for(name):
+                recording = record_factory(name, shapes, our_packages()(check))
+            return recording.workload, recording
+        workload = load_workload(model, input)
+        check(workload)
+        return workload, record_model(name, shapes)
+
+
+def _runnable(model: str, options: dict[str, Any]) -> ModelName:
+    name = resolve(model, options)
+    if name.source in (Source.SAVED, Source.IMPORTED):
+        raise InputError(f"{model} is a file of shapes, not a PyTorch model that can be run; name a model or a factory")
+    return name
 
 
 def _shapes(input: object) -> list[InputShape]:

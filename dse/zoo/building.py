@@ -3,15 +3,17 @@
 import contextlib
 import random
 import traceback
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from importlib import import_module
+from typing import TypeVar
 
 import numpy as np
 import torch
 from torch import nn
 
-from compiler.frontends.pytorch import capture, overrides
+from compiler.frontends.pytorch import capture, overrides, record
 from compiler.frontends.pytorch.module_paths import tensors_in
+from compiler.frontends.recording import Recording
 from compiler.workload import Workload
 from dse.zoo.example import Example
 from dse.zoo.names import ModelName, Source
@@ -29,6 +31,8 @@ _BUILDERS = {
 }
 _SEED = 0
 
+Result = TypeVar("Result")
+
 
 def build_example(name: ModelName, shapes: list[InputShape], with_numbers: bool) -> Example:
     builder = import_module(_BUILDERS[name.source])
@@ -40,7 +44,7 @@ def build_example(name: ModelName, shapes: list[InputShape], with_numbers: bool)
 def capture_model(name: ModelName, shapes: list[InputShape]) -> Workload:
     example = build_example(name, shapes, with_numbers=False)
     try:
-        return _capture(name, shapes, example)
+        return _run(capture, name, shapes, example)
     except InputError:
         if name.factory or not _is_on_meta(example):
             raise
@@ -48,13 +52,28 @@ def capture_model(name: ModelName, shapes: list[InputShape]) -> Workload:
         with_numbers = build_example(name, shapes, with_numbers=True)
         if _is_on_meta(with_numbers):
             raise
-    return _capture(name, shapes, with_numbers)
+    return _run(capture, name, shapes, with_numbers)
 
 
-def _capture(name: ModelName, shapes: list[InputShape], example: Example) -> Workload:
+def record_model(name: ModelName, shapes: list[InputShape]) -> Recording:
+    return _run(record, name, shapes, build_example(name, shapes, with_numbers=True))
+
+
+@overrides.scoped_to_one_model()
+def record_factory(name: ModelName, shapes: list[InputShape], check: Callable[[Workload], None]) -> Recording:
+    """The model is captured first, since a recording keeps every tensor and `check` may find it too large."""
+    example = build_example(name, shapes, with_numbers=True)
+    workload = _run(capture, name, shapes, example)
+    check(workload)
+    recording = _run(record, name, shapes, example)
+    # A model that keeps state, such as a KV cache, does other work in its second call. It is built again.
+    return recording if recording.workload == workload else record_model(name, shapes)
+
+
+def _run(recorder: Callable[..., Result], name: ModelName, shapes: list[InputShape], example: Example) -> Result:
     # A plain function may be a training step.
     with _repeatable(), torch.set_grad_enabled(not isinstance(example.model, nn.Module)), _explained(name, shapes):
-        return capture(example.model, *example.args, **example.kwargs)
+        return recorder(example.model, *example.args, **example.kwargs)
 
 
 def _is_on_meta(example: Example) -> bool:

@@ -3,10 +3,9 @@
 import contextlib
 import importlib
 import inspect
-import os
 import sys
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,20 +13,17 @@ import torch
 from torch import nn
 
 from compiler.frontends.pytorch.module_paths import tensors_in
-from dse.zoo.dependencies import local_modules
 from dse.zoo.example import Example, sample
 from dse.zoo.names import ModelName, Source
 from simulator.errors import InputError, nearest_choice
 from simulator.support.parsing.shapes import InputShape
 
-_imported: set[str] = set()  # By earlier factories. They are loaded afresh, as they may have been edited since.
-
 
 def build(name: ModelName, shapes: list[InputShape], with_numbers: bool) -> Example:
+    """To be called inside `imports_for(name)`, which the model needs too as it runs."""
     from_file = name.source is Source.FILE_FACTORY
-    with _importing_from(os.path.dirname(name.target) if from_file else os.getcwd()):
-        module = _run_file(Path(name.target)) if from_file else importlib.import_module(name.target)
-        model, examples = _model_and_examples(name, _call_factory(name, module))
+    module = _run_file(Path(name.target)) if from_file else importlib.import_module(name.target)
+    model, examples = _model_and_examples(name, _call_factory(name, module))
     if isinstance(model, nn.Module):
         with contextlib.suppress(NotImplementedError):  # An exported module keeps the mode that it was made in.
             model.eval()
@@ -45,24 +41,6 @@ def build(name: ModelName, shapes: list[InputShape], with_numbers: bool) -> Exam
 
 def usual_input(name: ModelName) -> None:
     return None
-
-
-@contextlib.contextmanager
-def _importing_from(folder: str) -> Iterator[None]:
-    while _imported:
-        sys.modules.pop(_imported.pop(), None)
-    before, wrote_bytecode = set(sys.modules), sys.dont_write_bytecode
-    sys.path.insert(0, folder)
-    sys.dont_write_bytecode = True  # Bytecode hides an edit that keeps the size and falls in the same second.
-    importlib.invalidate_caches()
-    try:
-        yield
-    finally:
-        sys.dont_write_bytecode = wrote_bytecode
-        sys.path.remove(folder)
-        if folder not in sys.path:
-            sys.path.append(folder)  # For imports inside `forward`.
-        _imported.update(set(local_modules()) - before)
 
 
 def _run_file(path: Path) -> types.ModuleType:

@@ -67,23 +67,19 @@ def resolve(model: object, options: Mapping[str, Any] | None = None) -> ModelNam
     if colon and head.lower().endswith(".py"):
         return ModelName(text, Source.FILE_FACTORY, str(_existing(head).resolve()), _dotted(text, tail), options)
     if colon and all(part.isidentifier() for part in head.split(".")) and not re.search(r"[\\/]", tail):
-        if module_origin(head) is None:
+        if not _can_import(head):
             hint = f"{known} has no phases" if known else "it must be installed or lie in the working folder"
             raise InputError(f"{text}: there is no Python module '{head.partition('.')[0]}'; {hint}")
         return ModelName(text, Source.MODULE_FACTORY, head, _dotted(text, tail), options)
     return _file(text, options)
 
 
-def module_origin(module: str) -> str | None:
-    """Where the module's top package lies, looking in the working folder first."""
+def _can_import(module: str) -> bool:
+    """Whether the module's top package lies in the working folder or is installed. Nothing is run."""
     top = module.partition(".")[0]
     importlib.invalidate_caches()
-    spec = importlib.machinery.PathFinder.find_spec(top, [os.getcwd(), *sys.path])
-    if spec is None and top not in sys.modules:
-        spec = importlib.util.find_spec(top)
-    if spec is None:
-        return getattr(sys.modules[top], "__file__", "") if top in sys.modules else None
-    return spec.origin or os.pathsep.join(spec.submodule_search_locations or ())
+    in_working_folder = importlib.machinery.PathFinder.find_spec(top, [os.getcwd()])
+    return bool(in_working_folder or top in sys.modules or importlib.util.find_spec(top))
 
 
 def _zoo_name(text: str) -> str | None:
@@ -94,7 +90,7 @@ def _zoo_name(text: str) -> str | None:
 
 def _is_module(head: str, tail: str) -> bool:
     """A user's own `gpt2.py` may be named as `gpt2:build`."""
-    return tail.lower() not in PHASES and head.isidentifier() and module_origin(head) is not None
+    return tail.lower() not in PHASES and head.isidentifier() and _can_import(head)
 
 
 def _with_phase(options: dict[str, Any], phase: str) -> dict[str, Any]:

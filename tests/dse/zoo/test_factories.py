@@ -1,13 +1,14 @@
-"""A user's own model, and the cache that must never serve it stale."""
+"""A user's own model, which is built afresh every time."""
 
-import subprocess
-import sys
 from pathlib import Path
 
 import pytest
+import torch
 
 import dse
-from dse.zoo import load_workload
+from dse.cli import main
+from dse.zoo import build_model, load_workload
+from tests.typed_files import write
 
 pytestmark = pytest.mark.usefixtures("private_cache")
 
@@ -43,8 +44,28 @@ def without_relu():
 def relu():
     return nn.ReLU()
 
-def configured():
-    return nn.Linear(4, int(pathlib.Path("width.txt").read_text()))
+def from_checkpoint():
+    return nn.Linear(4, len(torch.load(max(pathlib.Path("checkpoints").iterdir()))))
+
+def from_mapped_file():
+    return nn.Linear(4, int(torch.from_file("width.bin", size=1, dtype=torch.uint8)))
+
+def from_environment():
+    return nn.Linear(4, int(os.environ["WIDTH"]))
+
+def importing_late():
+    def forward(x):
+        from late import widths
+        return x @ torch.ones(4, widths.WIDTH)
+    return forward
+
+def with_state():
+    plain()
+    rows = []
+    def forward(x):
+        rows.append(x)
+        return torch.cat(rows) @ torch.ones(4, 2)
+    return forward
 
 def tokens():
     return nn.Sequential(nn.Embedding(9, 4), nn.Linear(4, 2))
@@ -115,57 +136,51 @@ def test_faults_get_one_line(model, shape, message):
 
 
 @pytest.mark.parametrize("model", ["mine.py:plain", "mine:plain"])
-def test_the_cache_follows_the_input_the_options_the_file_and_its_imports(model):
-    assert [load_workload(model, "1x4").macs, load_workload(model, "[1, 4]").macs, builds()] == [8, 8, 1]
-    assert load_workload(model, "2x4").macs == 16
-    assert load_workload(model, "1x3", depth=3).macs == 6
+def test_an_edit_to_the_file_or_to_its_imports_counts(model):
+    assert [load_workload(model, "1x4").macs, load_workload(model, "1x3", depth=3).macs] == [8, 6]
     Path("widths.py").write_text("WIDTH = 3")
     assert load_workload(model, "1x4").macs == 12
     Path("mine.py").write_text(MODELS.replace("depth, WIDTH),", "depth, 1), nn.Linear(1, WIDTH),"))
     assert load_workload(model, "1x4").macs == 7
 
 
-def test_the_cache_follows_files_that_the_factory_reads():
+@pytest.mark.parametrize("factory", ["from_checkpoint", "from_mapped_file", "from_environment", "importing_late"])
+def test_a_change_to_anything_that_the_factory_reads_counts(factory, monkeypatch, private_cache):
+    Path("checkpoints").mkdir()
     for width in (2, 3):
-        Path("width.txt").write_text(str(width))
-        assert load_workload("mine.py:configured", "1x4").macs == 4 * width
-
-
-def test_a_factory_that_reads_the_environment_is_not_cached(monkeypatch):
-    Path("widths.py").write_text("import os\nWIDTH = int(os.environ['WIDTH'])")
-    for width in (2, 3):
+        torch.save(torch.ones(width), f"checkpoints/epoch{width}.pt")
+        Path("width.bin").write_bytes(bytes([width]))
         monkeypatch.setenv("WIDTH", str(width))
-        assert load_workload("mine.py:plain", "1x4").macs == 4 * width
+        write(Path(), "late/widths.py", f"WIDTH = {width}")
+        assert load_workload(f"mine.py:{factory}", "1x4").macs == 4 * width
+    assert not private_cache.exists()
 
 
-def test_the_cache_follows_library_versions_and_the_op_table(monkeypatch):
-    assert not load_workload("mine.py:plain", "1x4").host_ops
-    with dse.force_host("addmm"):
-        assert load_workload("mine.py:plain", "1x4").host_ops
-    assert not load_workload("mine.py:plain", "1x4").host_ops
-    monkeypatch.setattr("importlib.metadata.version", lambda name: "99")
-    load_workload("mine.py:plain", "1x4")
-    assert builds() == 3
+def test_a_factory_does_not_import_from_the_folder_of_an_earlier_one():
+    for folder in ("first", "second"):
+        write(Path(), f"{folder}/net.py", "import torch, only_in_first\nmake = torch.nn.ReLU")
+    write(Path(), "first/only_in_first.py", "")
+    load_workload("first/net.py:make", "4")
+    with pytest.raises(dse.InputError, match="No module named 'only_in_first'"):
+        load_workload("second/net.py:make", "4")
 
 
-@pytest.mark.parametrize("suffix", ["arrow", "json"])
-def test_a_damaged_cache_is_mended(private_cache, suffix):
-    expected = load_workload("mine.py:plain", "1x4")
-    (path,) = private_cache.glob(f"workloads/*.{suffix}")
-    path.write_bytes(path.read_bytes()[:50])
-    assert load_workload("mine.py:plain", "1x4") == load_workload("mine.py:plain", "1x4") == expected
-    assert builds() == 2
+def test_a_built_model_can_import_its_neighbours_when_it_runs_later(monkeypatch):
+    monkeypatch.syspath_prepend("nowhere")  # So that the path is put back.
+    write(Path(), "net.py", "make = lambda: lambda x: x * __import__('imported_later').FACTOR")
+    write(Path(), "imported_later.py", "FACTOR = 3")
+    assert build_model("net.py:make", "4").model(2) == 6
 
 
-def test_a_cache_that_cannot_be_written_is_harmless(private_cache):
-    private_cache.write_text("a file in the folder's place")
-    assert load_workload("mine.py:plain", "1x4").macs == 8
-
-
-def test_a_hit_imports_no_torch(private_cache, monkeypatch):
-    digests = [load_workload("mine.py:plain", "1x4").digest, load_workload("alexnet").digest]
-    monkeypatch.setenv("DSE_CACHE_DIR", str(private_cache))
-    script = """import sys, dse.zoo as zoo
-print(zoo.load_workload("mine.py:plain", "1x4").digest, zoo.load_workload("alexnet").digest, "torch" in sys.modules)"""
-    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert done.stdout.split() == [*digests, "False"]
+@pytest.mark.parametrize(
+    ("command", "runs"),
+    [
+        ("simulate mine.py:plain", 1),
+        ("simulate mine.py:plain --verify", 1),
+        ("simulate mine.py:with_state --verify", 2),
+        ("compare edge gemmini tpuv3 --model mine.py:plain --model mine.py:plain", 1),
+    ],
+)
+def test_a_command_runs_a_factory_again_only_for_a_model_that_a_call_has_changed(command, runs):
+    assert main([*command.split(), "--input", "1x4", "--json"]) == 0
+    assert builds() == runs
