@@ -72,12 +72,19 @@ def _path_of(spec: ModuleSpec) -> str:
     return spec.origin or next(iter(spec.submodule_search_locations or ()))
 
 
+def _bare_package(spec: ModuleSpec) -> ModuleType:
+    """For a folder without `__init__.py`. `inspect` fails on its `__file__` of None once it has seen our package's."""
+    package = module_from_spec(spec)
+    del package.__file__
+    return package
+
+
 class _Loan:
     """The names that are lent to a user's modules. As a finder, it leads imports to those while they have the names."""
 
     def __init__(self, specs: dict[str, ModuleSpec]) -> None:
         self._specs = specs
-        self._put_aside: dict[str, ModuleType] = {}
+        self._put_aside = {name: _bare_package(spec) for name, spec in specs.items() if spec.origin is None}
 
     def find_spec(self, name: str, path: object = None, target: object = None) -> ModuleSpec | None:
         return self._specs.get(name) if self is _loan else None

@@ -33,7 +33,7 @@ def make():
     return Layer(4, WIDTH)
 """
 FACTORY = r"""
-import importlib, pickle, torch
+import importlib, inspect, pickle, torch
 import {simulator} as at_import
 
 def layer():
@@ -48,6 +48,7 @@ class Net(torch.nn.Module):
 def make():
     from {compiler} import Layer
     assert pickle.loads(pickle.dumps(at_import.Layer)) is at_import.Layer and layer() is Layer
+    inspect.stack()  # As PyTorch does. It reads the file of every module, and remembers it by the module's name.
     return Net()
 """
 
@@ -146,7 +147,8 @@ def test_a_factory_may_lie_in_a_module_of_such_a_name(tmp_path, monkeypatch, lay
     assert (load_workload(model, "1x4").macs, marks(tmp_path)) == (12, files_run)
 
 
-def test_a_factory_may_use_npu_dse_beside_its_own_modules(tmp_path):
+@pytest.mark.parametrize("layout", ["packages", "folders"])
+def test_a_factory_may_use_npu_dse_beside_its_own_modules(tmp_path, layout):
     """In a new process, so that our modules and their machine code are first loaded in the middle of the factory."""
     uses_both = """
 import dse, dse.npu
@@ -158,7 +160,7 @@ with dse.force_host("addmm"):
 assert report.macs == 8 and dse.verify(dse.record(Layer(4, 2), torch.rand(1, 4)), report.hardware).matches
 dse.force_host("addmm")
 """
-    engine = project(tmp_path, "packages") / "simulator/engine.py"
+    engine = project(tmp_path, layout) / "simulator/engine.py"
     engine.write_text(engine.read_text() + uses_both)
     done = run(
         tmp_path, sys.executable, "-m", "dse", "simulate", "model.py:make", "--input", "1x4", "--json", "--verify"

@@ -10,7 +10,7 @@ from simulator.errors import InputError
 from simulator.support.parsing.text import read_text
 from tests.typed_files import write
 
-ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252"]
+ENCODINGS = ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "utf-32-le", "cp1252"]
 NUMBERS = "".join(f"{index * 0.013:.4f}\t{index}\n" for index in range(5000))
 
 
