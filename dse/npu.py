@@ -14,6 +14,7 @@ from compiler.frontends.pytorch import device, private
 from compiler.frontends.pytorch.assembly import Assembly
 from compiler.frontends.pytorch.sessions import SessionRecorder, offloading
 from compiler.workload import Workload
+from dse.package_names import our_packages
 from simulator.errors import InputError, ModelingWarning
 from simulator.hardware import Hardware
 from simulator.report import Report
@@ -64,6 +65,7 @@ class Session:
         return self._workload
 
     @cached_property
+    @our_packages()  # Numba looks our modules up by name, and a factory may have borrowed their names.
     def report(self) -> Report:
         from compiler.pipeline import simulate
 

@@ -154,6 +154,9 @@ def test_a_factory_may_use_npu_dse_beside_its_own_modules(tmp_path, layout):
 import dse, dse.npu
 from dse.zoo import load_workload
 
+with dse.session() as session:
+    Layer(4, 2).to("npu")(torch.rand(1, 4).to("npu"))
+assert session.report.macs == 8
 report = dse.simulate(dse.capture(Layer(4, 2), torch.rand(1, 4)), dse.Hardware.load("gemmini"))
 with dse.force_host("addmm"):
     assert load_workload("gpt2", "1x8", layers=1).host_ops

@@ -68,14 +68,13 @@ def _decode(data: bytes) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError("this is a workbook or an archive; unpack it, or save it as text")
     data = data.removeprefix(codecs.BOM_UTF8)  # An editor may keep the mark and go on in Windows-1252.
-    # The Unicode form that the first bytes show, where it is valid, or else Windows-1252. With no chunk to judge, the
-    # library does not ask which reading looks most like prose: on keys and numbers, that test picks wrong ones.
-    match = charset_normalizer.from_bytes(
-        data, cp_isolation=[json.detect_encoding(data), "cp1252"], steps=1, chunk_size=0, preemptive_behaviour=False
-    ).best()
-    if match is None:
-        raise InputError("this is not plain text in Unicode or Windows-1252; save it as UTF-8 text")
-    return str(match)
+    # The first of these that is valid wins; every byte is valid in the last. With no chunk to judge, the library does
+    # not ask which reading looks most like prose: on keys and numbers, that test picks wrong ones.
+    encodings = [json.detect_encoding(data), "cp1252", "mac_roman"]
+    matches = charset_normalizer.from_bytes(
+        data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False
+    )
+    return str(matches[0])
 
 
 def is_file(path: Path) -> bool:

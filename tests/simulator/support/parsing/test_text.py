@@ -44,9 +44,17 @@ def test_a_utf8_mark_before_windows_text_is_no_part_of_the_first_row(tmp_path):
 
 
 @pytest.mark.parametrize(
+    ("comment", "encoding"), [("注意、メモ", "shift_jis"), ("šťastný", "cp1250"), ("Å", "mac_roman")]
+)
+def test_a_comment_in_another_code_page_does_not_stop_a_file(tmp_path, comment, encoding):
+    lines = read(tmp_path, f"# {comment}\ncores: 2".encode(encoding)).split("\n")
+    assert (lines[0][0], lines[1:]) == ("#", ["cores: 2"])
+
+
+@pytest.mark.parametrize(
     "data",
-    [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", b"cores: 2 # \x81\x40", "a: 1".encode("utf-16")[:-1], bytes(range(256))],
-    ids=["picture", "shift-jis", "cut-utf-16", "every-byte"],
+    [b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR", "a: 1".encode("utf-16")[:-1], bytes(range(256))],
+    ids=["picture", "cut-utf-16", "every-byte"],
 )
 def test_other_bytes_are_refused(tmp_path, data):
     with pytest.raises(InputError, match=r"file\.txt.*this is not plain text.*save it as UTF-8"):
