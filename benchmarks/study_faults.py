@@ -8,7 +8,6 @@ Run it as `python -m benchmarks.study_faults`.
 import argparse
 import contextlib
 import dataclasses
-import os
 import random
 import subprocess
 import sys
@@ -37,7 +36,6 @@ def standing_cluster() -> Iterator[Any]:
     with tempfile.TemporaryDirectory(prefix="dse", dir="/tmp") as home, loopback_only(Path(home)):
         from ray.cluster_utils import Cluster
 
-        os.environ["RAY_TMPDIR"] = home  # Until the block ends, which restores the environment.
         cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1})
         try:
             yield cluster

@@ -3,7 +3,6 @@
 import getpass
 import os
 import shlex
-import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -13,6 +12,7 @@ import yaml
 
 from dse.experiment_file import load_experiment
 from simulator.support.cache_folder import cache_folder
+from tests.dse.study.cluster.sealed_network import unshare_command
 from tests.dse.study.studies import assert_mlflow_holds, product, study_in_process, trial_rows
 
 ROOT = Path(__file__).parents[2]
@@ -25,17 +25,6 @@ limits: {area_mm2: 4}
 sampler: tpe
 trials: 24
 """
-
-
-def isolating_command(missing_tool):
-    for program in ("/usr/sbin/sshd", "ssh", "ssh-keygen", "rsync", "ip", "unshare"):
-        if not shutil.which(program):
-            missing_tool(f"{program} is not installed")
-    user = [] if os.geteuid() == 0 else ["--user", "--map-current-user", "--keep-caps"]
-    command = ["unshare", *user, "--net", "--pid", "--mount-proc", "--fork", "--kill-child"]
-    if subprocess.run([*command, "true"], capture_output=True).returncode:
-        missing_tool("namespaces cannot be made here")
-    return command
 
 
 def prepare_login(work, environment):
@@ -54,7 +43,7 @@ def prepare_login(work, environment):
 
 
 def test_ray_submit_and_ray_job_submit_give_the_trials_of_a_local_run(tmp_path, missing_tool):
-    isolated = isolating_command(missing_tool)
+    isolated = unshare_command(missing_tool, "/usr/sbin/sshd", "ssh", "ssh-keygen", "rsync")
     (mine := tmp_path / "mine").mkdir()
     product(256, 256, 256).save(mine / "square.arrow")
     (mine / "study.yaml").write_text(STUDY)

@@ -1,4 +1,4 @@
-"""The dispatcher under a seeded schedule of slow and dying tasks. test_workers.py runs it on Ray."""
+"""The dispatcher under a seeded schedule of slow and dying tasks. test_ray_tasks.py runs it on Ray."""
 
 import itertools
 import random

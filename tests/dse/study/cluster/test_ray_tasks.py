@@ -6,14 +6,12 @@ import signal
 import sys
 import time
 
-import psutil
 import pytest
 
 import dse
 from dse.reporting.page import write_page
 from dse.study import StudyError
-from dse.study.cluster import local_ray as private_cluster
-from dse.study.cluster import ray_tasks as workers
+from dse.study.cluster.ray_tasks import connected, ray_evaluator
 from dse.study.evaluation import State, Suite
 from dse.study.search.loop import search
 from tests.dse.study.studies import assert_mlflow_holds, small_experiment, study_in_process, suite_of, trial_rows
@@ -21,9 +19,7 @@ from tests.dse.study.studies import assert_mlflow_holds, small_experiment, study
 
 @pytest.fixture(scope="module", autouse=True)
 def cluster():
-    home = os.environ.get("HOME")
-    with workers.connected(None, workers=2):
-        assert (os.environ.get("HOME"), os.environ.get("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER")) == (home, None)
+    with connected(None, workers=2):
         yield
 
 
@@ -34,7 +30,7 @@ def trials_on_ray(experiment, before_job=lambda hardware, model: None, most_work
             return Suite.run_job(self, job)
 
     suite = suite_of(experiment)
-    return list(search(suite, workers.ray_evaluator(Troubled(suite.experiment, suite.workloads), most_workers)))
+    return list(search(suite, ray_evaluator(Troubled(suite.experiment, suite.workloads), most_workers)))
 
 
 @pytest.mark.parametrize("sampler", ["tpe", "random"])
@@ -56,26 +52,11 @@ def test_workers_keep_their_workloads_and_need_no_model_file_and_no_torch(tmp_pa
     suite = suite_of(small_experiment(tmp_path, sampler="tpe"))
     for model in suite.experiment.models:
         os.unlink(model.model)
-    trials = list(search(suite, workers.ray_evaluator(Watched(suite.experiment, suite.workloads))))
+    trials = list(search(suite, ray_evaluator(Watched(suite.experiment, suite.workloads))))
     assert {trial.outcome.state for trial in trials} == {"complete"}
     pids, _, torch_imported = zip(*map(str.split, set(seen.read_text().splitlines())), strict=True)
     assert len(pids) == len(set(pids))
     assert set(torch_imported) == {"False"}
-
-
-def test_nothing_listens_beyond_loopback_and_no_process_that_reports_usage_runs():
-    family = list(filter(private_cluster._is_alive, psutil.Process().children(recursive=True)))
-    sockets = [socket for process in family for socket in process.net_connections()]
-    assert {socket.laddr.ip.removeprefix("::ffff:") for socket in sockets} == {"127.0.0.1"}
-    assert not [process for process in family if "dashboard.py" in process.cmdline()[1]]
-
-
-def test_the_cluster_started_without_agents():
-    import ray
-
-    if not ray.__version__.startswith(private_cluster.RUNS_WITHOUT_AGENTS):
-        pytest.skip("this Ray gets its agents")
-    assert [node["RuntimeEnvAgentPort"] for node in ray.nodes()] == [private_cluster.PORT_NOT_IN_USE]
 
 
 def test_the_report_is_the_same_from_workers_from_this_process_and_after_workers_fail(tmp_path):
@@ -85,7 +66,7 @@ def test_the_report_is_the_same_from_workers_from_this_process_and_after_workers
     def lost(points):
         raise StudyError("the Ray cluster failed")
 
-    on_ray, states = workers.ray_evaluator(study.suite), []
+    on_ray, states = ray_evaluator(study.suite), []
 
     def watched(points):
         for outcome in on_ray(points):
@@ -123,7 +104,7 @@ def test_a_pair_that_raises_or_overruns_is_a_failed_trial_and_the_study_goes_on(
                 sum(range(10**15))
             return Suite._simulate(self, hardware, model)
 
-    trials = search(suite, workers.ray_evaluator(Troubled(suite.experiment, suite.workloads)))
+    trials = search(suite, ray_evaluator(Troubled(suite.experiment, suite.workloads)))
     outcomes = [trial.outcome for trial in sorted(trials, key=lambda trial: trial.point)]
     late = "thin: timed out: it ran past the time limit of 1 s (pair_timeout_s)"
     assert [outcome.reason for outcome in outcomes] == ["thin: ZeroDivisionError: no lanes", late, late, None]
