@@ -79,7 +79,7 @@ def run_observed(
     folder = Path(out).expanduser() if out is not None else Path("results", safe_name(experiment.name))
     ray_tasks.check_address(address)
     with (
-        _stopping_on_sigterm() as restore_handler,
+        _stopping_on_sigterm() as despite_rays_handler,
         warming_up(experiment.has_rates) as wait_for_compiler,
         MlflowLogger() as logger,
     ):
@@ -91,8 +91,8 @@ def run_observed(
                 evaluate, private = None, False
                 if len(journal.trials) < planned_trials(suite.experiment):
                     observer.stage("Starting Ray")
-                    private = cluster.enter_context(ray_tasks.connected(address, workers, _jobs_at_once(suite)))
-                    restore_handler()
+                    with despite_rays_handler():
+                        private = cluster.enter_context(ray_tasks.connected(address, workers, _jobs_at_once(suite)))
                     observer.stage("Starting the workers")
                     wait_for_compiler(observer.notice)
                     evaluate = ray_tasks.ray_evaluator(suite, workers, private)
@@ -152,20 +152,31 @@ def _keeping_what_is_done(journal: Journal, logger: MlflowLogger) -> Iterator[No
 
 
 @contextlib.contextmanager
-def _stopping_on_sigterm() -> Iterator[Callable[[], object]]:
-    """Gives a function that puts the handler back, for when a library has put in its own."""
+def _stopping_on_sigterm() -> Iterator[Callable[[], contextlib.AbstractContextManager[None]]]:
+    """Makes SIGTERM act as Ctrl-C. Gives a context to start Ray in, because `ray.init` puts in a handler of its own."""
     before, received = signal.getsignal(signal.SIGTERM), []
     if before is None or threading.current_thread() is not threading.main_thread():
-        yield lambda: None
+        yield contextlib.nullcontext
         return
 
     def stop(number: int, frame: object) -> None:
         received.append(number)
         raise KeyboardInterrupt  # The one exception that Ray's waits let through, though as a new one.
 
+    @contextlib.contextmanager
+    def despite_rays_handler() -> Iterator[None]:
+        try:
+            yield
+        except SystemExit as error:
+            if error.code == signal.SIGTERM:  # Ray's handler exits with the number of the signal.
+                stop(signal.SIGTERM, None)
+            raise
+        finally:
+            signal.signal(signal.SIGTERM, stop)
+
     signal.signal(signal.SIGTERM, stop)
     try:
-        yield lambda: signal.signal(signal.SIGTERM, stop)
+        yield despite_rays_handler
     except KeyboardInterrupt as interrupt:
         if received:
             raise Terminated(*interrupt.args) from None
