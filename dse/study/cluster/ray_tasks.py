@@ -17,7 +17,7 @@ import numpy as np
 from dse.study import StudyError
 from dse.study.cluster.dispatch import Died, Dispatcher, Done
 from dse.study.cluster.local_ray import QUIET, private_cluster
-from dse.study.cluster.prepared_models import prepare_outlines
+from dse.study.cluster.prepared_models import prepare_summaries
 from dse.study.evaluation import Evaluator, Job, Suite
 from dse.study.provenance import build
 from simulator.errors import InputError, StudyWarning
@@ -94,7 +94,7 @@ class _RayTasks:
         for _ in range(self.capacity()[0]):  # The workers load their code while the models are prepared here.
             task.remote(key, None, [])
         # As an array the suite reaches each task without a copy, and is unpickled only by a worker's first.
-        pickled = ray.put(np.frombuffer(ray.cloudpickle.dumps((suite, prepare_outlines(suite))), np.uint8))
+        pickled = ray.put(np.frombuffer(ray.cloudpickle.dumps((suite, prepare_summaries(suite))), np.uint8))
         self.submit = partial(task.remote, key, pickled)
         for _ in range(self.capacity()[0]):  # And they unpack it while the sampler loads.
             self.submit([])

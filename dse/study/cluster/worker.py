@@ -12,7 +12,7 @@ from types import FrameType
 from typing import Any
 
 from dse.study.cluster.dispatch import Done, overdue
-from dse.study.cluster.prepared_models import adopt_outlines
+from dse.study.cluster.prepared_models import adopt_summaries
 from dse.study.evaluation import Job, Pair, Served, Suite, failure
 from dse.study.warm_up import warm_up
 from simulator.support.gc_control import freeze_after_loading
@@ -37,8 +37,8 @@ def run_chunk(key: str, pickled_suite: Any, jobs: Sequence[Job]) -> Done:
     if key not in _kept:
         _kept.clear()
         with freeze_after_loading():
-            suite, outlines = pickle.loads(pickled_suite)
-            adopt_outlines(suite, outlines)
+            suite, summaries = pickle.loads(pickled_suite)
+            adopt_summaries(suite, summaries)
             suite.warm_up()
         _kept[key] = suite
         warnings.simplefilter("ignore")  # The driver has said what there is to say about each model.
