@@ -40,15 +40,15 @@ def timed_run(folder: Path, experiment: Experiment, workers: int) -> Cost:
     started = time.perf_counter()
     process = start_run(folder, experiment, "--workers", str(workers))
     driver = psutil.Process(process.pid)
-    followers: list[psutil.Process] = []
+    loggers: list[psutil.Process] = []
     driver_cpu_s = mlflow_cpu_s = peak_bytes = 0.0
     while process.poll() is None:
         with contextlib.suppress(psutil.Error):
-            followers = followers or [
+            loggers = loggers or [
                 child for child in driver.children() if "dse.study.tracking.logger_process" in child.cmdline()
             ]
             driver_cpu_s, peak_bytes = sum(driver.cpu_times()[:2]), max(peak_bytes, driver.memory_info().rss)
-            mlflow_cpu_s = max([mlflow_cpu_s, *(sum(follower.cpu_times()[:2]) for follower in followers)])
+            mlflow_cpu_s = max([mlflow_cpu_s, *(sum(logger.cpu_times()[:2]) for logger in loggers)])
         with contextlib.suppress(subprocess.TimeoutExpired):
             process.wait(0.2)
     cost = Cost(time.perf_counter() - started, driver_cpu_s, mlflow_cpu_s, peak_bytes / 2**30)

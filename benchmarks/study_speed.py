@@ -68,7 +68,7 @@ def main() -> None:
                 f"{two.driver_cpu_s:12.1f} | {two.mlflow_cpu_s:8.1f} | {overheads[-1]:8.2f} | {speed_ups[-1]:8.2f}",
                 flush=True,
             )
-    print(f"two workers over half the pure time on one core: median {statistics.median(overheads):.2f} (target 1.3)")
+    print(f"wall time on two workers / ideal two-core time: median {statistics.median(overheads):.2f}")
     print(f"two workers against one: median {statistics.median(speed_ups):.2f} times as fast (target 1.7)")
 
 
