@@ -36,7 +36,7 @@ def standing_cluster() -> Iterator[Any]:
     with tempfile.TemporaryDirectory(prefix="dse", dir="/tmp") as home, loopback_only(Path(home)):
         from ray.cluster_utils import Cluster
 
-        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1})
+        cluster = Cluster(initialize_head=True, head_node_args={"num_cpus": 1, "include_dashboard": False})
         try:
             yield cluster
         finally:

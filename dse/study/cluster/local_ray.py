@@ -86,6 +86,7 @@ def loopback_only(home: Path) -> Iterator[None]:
         "RAY_AUTH_TOKEN": secrets.token_hex(32),
         "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # On any system, this binds Ray to 127.0.0.1.
         "RAY_USAGE_STATS_ENABLED": "0",
+        "RAY_USAGE_STATS_REPORT_URL": "",  # Unless `ray.init` started it, a cluster reports that statistics are off.
         "RAY_enable_metrics_collection": "0",
         "RAY_worker_niceness": "0",  # At Ray's own 15, any other busy program would starve the study.
         # These belong to a cluster that this process may be running in, and name its packages and its database.

@@ -33,6 +33,16 @@ driver.send_signal(int(sys.argv[1]))
 sys.exit(driver.wait())
 """
 
+STANDING_CLUSTER = """
+from pathlib import Path
+from benchmarks.study_faults import standing_cluster
+from tests.dse.study.studies import wait_until
+
+with standing_cluster():
+    log = Path.home() / "ray/session_latest/logs/dashboard.log"
+    wait_until(lambda: "Usage reporting is disabled" in log.read_text())
+"""
+
 
 @pytest.fixture
 def sealed(missing_tool, tmp_path):
@@ -76,6 +86,10 @@ def test_two_clusters_of_a_script_that_imported_ray_under_uv_run_are_private_and
     under_uv = ["bash", "-c", 'exec -a uv bash run "$@"', "-"]
     seen = sealed(*under_uv, sys.executable, Path(__file__).with_name("script_with_ray.py"), RAY_AUTH_TOKEN="mine")
     assert_kept_to_itself(seen)
+
+
+def test_a_cluster_that_ray_init_did_not_start_does_not_report_that_statistics_are_off(sealed):
+    assert_kept_to_itself(sealed(sys.executable, "-c", STANDING_CLUSTER))
 
 
 @pytest.mark.parametrize("stop", [signal.SIGINT, signal.SIGTERM], ids=lambda stop: stop.name)
