@@ -14,7 +14,8 @@ from dse.study.evaluation import Outcome, State, Suite
 from dse.study.load_suite import load_suite
 from dse.study.provenance import code_digest
 from dse.study.space import Point
-from simulator.hardware import Hardware, Value
+from simulator.hardware import Hardware
+from simulator.keys import Value
 from simulator.support.cache_folder import cache_folder
 
 METRICS = ("latency_s", "energy_j", "power_w", "area_mm2")

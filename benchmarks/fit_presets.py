@@ -16,7 +16,8 @@ from dse.validation.comparison import Comparison, by_kind, compare, mean_error
 from dse.validation.measurement_file import Measurement, read_measurements, shipped_sets
 from simulator import hardware as hardware_module
 from simulator.data_types import DATA_TYPES
-from simulator.hardware import KEYS, Hardware
+from simulator.hardware import Hardware
+from simulator.keys import KEYS
 
 PRESETS = Path(hardware_module.__file__).parent / "presets"
 FITTED_LINE = re.compile(r"^(\w+): \S+  # fitted$", re.MULTILINE)

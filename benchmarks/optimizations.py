@@ -2,7 +2,7 @@
 
 import dse
 from dse.zoo import load_workload
-from simulator.hardware import KEYS
+from simulator.keys import KEYS
 
 MODELS = {"resnet18": None, "mobilenet_v2": None, "yolov5s": None, "swin_t": None, "bert_base": "1x512"}
 

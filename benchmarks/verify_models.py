@@ -7,7 +7,8 @@ import torch
 from compiler.executor import verify
 from compiler.frontends.pytorch import record
 from dse.zoo import build_model
-from simulator.hardware import KEYS, Hardware
+from simulator.hardware import Hardware
+from simulator.keys import KEYS
 
 MODELS = {"resnet18": {}, "mobilenet_v2": {}, "bert_base": {"layers": 1}}
 ALL_OFF = {name: False for name, key in KEYS.items() if key.type is bool}

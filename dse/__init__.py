@@ -20,7 +20,7 @@ _HOME_OF = {
     "StudyWarning": "simulator.errors",
     "Workload": "compiler.workload",
     "load_study": "dse.study.storage.results",
-    "run": "dse.study.driver",
+    "run": "dse.driver",
     "capture": "compiler.frontends.pytorch",
     "force_host": "compiler.frontends.pytorch.overrides",
     "record": "compiler.frontends.pytorch",

@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from simulator.hardware import Hardware, Value
+from simulator.hardware import Hardware
+from simulator.keys import Value
 
 SAMPLERS = ("auto", "tpe", "gp", "nsga2", "random", "grid")
 COMBINERS = ("mean", "geomean", "worst")

@@ -13,11 +13,10 @@ from simulator.keys import (
     MapperOptions,
     PriceOverrides,
     Value,
-    check_value,
     expand_changes,
 )
 
-__all__ = ["KEYS", "MAIN_KEYS", "Hardware", "Value", "check_value"]
+__all__ = ["KEYS", "Hardware"]
 
 
 @dataclass(frozen=True, init=False, repr=False)

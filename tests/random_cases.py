@@ -7,7 +7,8 @@ from typing import NamedTuple
 from compiler.preparation import compile_variants, target_of
 from compiler.roofline import least_cycles
 from compiler.workload import Buffer, Kind, Op, Role, Work, Workload, dense_view
-from simulator.hardware import KEYS, Hardware
+from simulator.hardware import Hardware
+from simulator.keys import KEYS
 from simulator.machine import machine_of
 from simulator.units.dataflow import DATAFLOWS
 

@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from dse.experiment_file import load_experiment
-from simulator.hardware import KEYS
+from simulator.keys import KEYS
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]

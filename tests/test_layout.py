@@ -13,10 +13,10 @@ MOST_MODULES = 20
 RELEASED_NAMES = {
     "dse": "Hardware InfeasibleError InputError ModelingWarning Report Study StudyError Workload capture force_host "
     "load_study record register_op run session simulate verify",
-    "dse.reporting": "write_report write_trace",
-    "dse.scheduler": "Request Scheduler SchedulerDNNModel",
-    "dse.serving": "Arrivals serve",
-    "dse.zoo": "build_model load_workload model_names",
+    "dse.reporting": "write_report",
+    "dse.scheduler": "PyTorchSimRunner Request Scheduler SchedulerDNNModel poisson_request_generator",
+    "dse.serving": "Arrivals ServingReport serve",
+    "dse.zoo": "build_model check_model load_workload model_names",
     "dse.npu": "compile_backend",
     "dse.cli": "main",
     "dse.study.provenance": "build",

@@ -12,7 +12,8 @@ from dse.experiment_file.reading import shipped_experiments
 from dse.experiment_file.space import shipped_spaces
 from simulator.config import preset_paths
 from simulator.errors import InputError, nearest_choice
-from simulator.hardware import KEYS, Hardware
+from simulator.hardware import Hardware
+from simulator.keys import KEYS
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:

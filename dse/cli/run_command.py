@@ -19,8 +19,8 @@ def run(arguments: argparse.Namespace) -> int:
     collect_seldom()
     from dse.cli.run_progress import Progress
     from dse.cli.run_summary import print_summary
+    from dse.driver import Terminated, run_observed
     from dse.study import StudyError
-    from dse.study.driver import Terminated, run_observed
 
     try:
         with Progress() as progress:

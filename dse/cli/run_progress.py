@@ -12,8 +12,8 @@ from rich.spinner import Spinner
 from rich.table import Table
 from rich.text import Text
 
+from dse.driver import Observer
 from dse.names import printable
-from dse.study.driver import Observer
 from dse.study.evaluation import Trial
 from dse.study.search.loop import planned_trials
 from dse.study.storage.results import Study

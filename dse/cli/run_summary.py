@@ -13,7 +13,7 @@ from dse.study.evaluation import State
 from dse.study.storage.folder import BEST, REPORT, TRIALS
 from dse.study.storage.results import Study, workload_path
 from dse.units import quantity
-from simulator.hardware import Value
+from simulator.keys import Value
 
 RUNNERS_UP = 4
 FRONT_ROWS = 12

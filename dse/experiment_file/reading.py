@@ -24,7 +24,8 @@ from dse.experiment_file.space import read_space
 from dse.shipped import shipped_folder
 from simulator.config import keys_from_node
 from simulator.errors import ModelingWarning
-from simulator.hardware import KEYS, Hardware
+from simulator.hardware import Hardware
+from simulator.keys import KEYS
 from simulator.support.parsing.limits import MAX_GRID_POINTS, MAX_TRIALS
 from simulator.support.parsing.nodes import Node
 from simulator.support.parsing.text import find_file

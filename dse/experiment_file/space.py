@@ -8,7 +8,7 @@ from pathlib import Path
 from dse.shipped import shipped_folder
 from simulator.config.values import read_value
 from simulator.errors import InputError
-from simulator.hardware import KEYS, Value
+from simulator.keys import KEYS, Value
 from simulator.support.parsing.limits import MAX_AXIS_VALUES, MAX_FACTOR_VALUES
 from simulator.support.parsing.nodes import Node
 from simulator.support.parsing.quantities import is_number, parse_quantity, parse_whole, unit_of

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from dse.reporting.recommended_design import RecommendedDesign
 from dse.reporting.steps import is_ordered
 from dse.study.evaluation import Outcome
-from simulator.hardware import Value
+from simulator.keys import Value
 
 SWEPT_VALUES = 5  # Besides the design's own and its neighbours. Each costs a simulation of the suite.
 

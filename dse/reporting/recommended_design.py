@@ -11,7 +11,7 @@ from dse.study import StudyError
 from dse.study.evaluation import Evaluator, Outcome, State
 from dse.study.provenance import build
 from dse.study.storage.results import Study
-from simulator.hardware import Value
+from simulator.keys import Value
 from simulator.report import Report
 
 AREA = "area_mm2"

@@ -8,7 +8,7 @@ from typing import cast
 from dse.reporting.recommended_design import AREA, RecommendedDesign
 from dse.reporting.wording import change
 from dse.study.evaluation import Outcome
-from simulator.hardware import KEYS, Value
+from simulator.keys import KEYS, Value
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,8 @@ from collections.abc import Iterable
 from dse.experiment import Experiment
 from dse.metrics import Source, kind_of
 from dse.units import scaled_unit
-from simulator.hardware import Hardware, Value
+from simulator.hardware import Hardware
+from simulator.keys import Value
 
 CAUSE_NAMES = {
     "array": "the arrays",

@@ -1,4 +1,4 @@
-"""Running a study, and reading it back. `driver.run` ties the parts together; `results.load_study` reads a folder."""
+"""Running a study, and reading it back. `dse/driver.py` ties the parts together."""
 
 
 class StudyError(RuntimeError):

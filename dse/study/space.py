@@ -5,7 +5,7 @@ import itertools
 import math
 from collections.abc import Iterator, Mapping, Sequence
 
-from simulator.hardware import Value
+from simulator.keys import Value
 
 Space = Mapping[str, Sequence[Value]]
 # A key and its value for each axis, sorted by key, so that the order of the axes in a file changes nothing.

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from compiler.workload import Workload
 from simulator.errors import InputError, ModelingWarning, nearest_choice
-from simulator.hardware import check_value
+from simulator.keys import check_value
 from simulator.support.parsing.quantities import decimal_mark_of, parse_quantity, unit_of
 from simulator.support.parsing.rows import Row, column_name, read_rows
 from simulator.support.parsing.shapes import canonical_dtype

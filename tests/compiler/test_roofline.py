@@ -10,7 +10,8 @@ from compiler.preparation import target_of
 from compiler.roofline import roofline_of
 from compiler.workload import Buffer, Kind, Op, Role, Workload, dense_view
 from simulator.errors import InfeasibleError
-from simulator.hardware import KEYS, Hardware
+from simulator.hardware import Hardware
+from simulator.keys import KEYS
 from simulator.machine import machines_of
 from simulator.units.dataflow import DATAFLOWS
 from tests.random_cases import latency_floor_s

@@ -8,7 +8,8 @@ import pytest
 from compiler.pipeline import simulate
 from compiler.workload import Kind, Op, Role
 from simulator.errors import InfeasibleError, InputError
-from simulator.hardware import KEYS, Hardware
+from simulator.hardware import Hardware
+from simulator.keys import KEYS
 from simulator.units.dataflow import DATAFLOWS, Dataflow, K, N
 from tests.random_cases import IDEAL_MEMORY, Builder, gemm, latency_floor_s
 

@@ -27,7 +27,7 @@ from dse.experiment import Experiment
 from dse.study.evaluation import Outcome, State, Suite, Trial
 from dse.study.provenance import batch_size_of
 from dse.study.space import Point, draw
-from simulator.hardware import KEYS
+from simulator.keys import KEYS
 
 SMALLEST_POPULATION = 24
 

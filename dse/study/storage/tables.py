@@ -7,7 +7,7 @@ import pyarrow as pa
 from dse.experiment import Experiment
 from dse.metrics import Source, metrics_from
 from dse.study.evaluation import COMBINED_METRICS, PAIR_FIGURES, Trial
-from simulator.hardware import KEYS
+from simulator.keys import KEYS
 
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
 _COUNTS = ("cycles", "macs", "dram_bytes")

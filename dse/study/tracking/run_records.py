@@ -11,7 +11,7 @@ from dse.study.evaluation import State, Trial
 from dse.study.search.loop import planned_trials
 from dse.study.storage.folder import BEST, EXPERIMENT, REPORT
 from dse.study.storage.results import Study
-from simulator.hardware import MAIN_KEYS
+from simulator.keys import MAIN_KEYS
 
 EXPERIMENT_TAGS = {"mlflow.experimentKind": "custom_model_development"}  # The UI then opens on runs, not on traces.
 

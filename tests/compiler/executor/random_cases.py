@@ -8,7 +8,8 @@ from torch.nn import functional
 
 from compiler.frontends.pytorch import record
 from simulator.data_types import DATA_TYPES
-from simulator.hardware import KEYS, Hardware
+from simulator.hardware import Hardware
+from simulator.keys import KEYS
 from simulator.units.dataflow import DATAFLOWS
 
 SWITCHES = [name for name, key in KEYS.items() if key.type is bool]

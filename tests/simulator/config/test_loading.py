@@ -4,7 +4,8 @@ from hypothesis import given
 
 from simulator.config import keys_to_yaml, preset_names, read_settings
 from simulator.errors import InputError
-from simulator.hardware import KEYS, Hardware
+from simulator.hardware import Hardware
+from simulator.keys import KEYS
 from tests.typed_files import assert_clean, damaged, write
 
 TYPED = """\

@@ -9,7 +9,7 @@ import pytest
 import dse
 from compiler.workload import Buffer, Kind, Op, Role, Workload, dense_view
 from dse.names import safe_name
-from simulator.hardware import KEYS
+from simulator.keys import KEYS
 from tests.dse.study.studies import SPACE, product, small_experiment, study_in_process, trial_rows
 
 SQUARE, THIN = product(256, 256, 256), product(4, 1024, 512)
