@@ -9,6 +9,7 @@ from compiler.warm_up import warm_up
 from compiler.workload import Workload
 from simulator.cost.area import area_by_unit_mm2
 from simulator.cost.energy import energy_by_unit_j
+from simulator.cost.technology import technology_of
 from simulator.errors import InputError
 from simulator.hardware import Hardware
 from simulator.report import Report
@@ -32,8 +33,9 @@ def simulate(
         )
     warm_up()
     compilation = compile_workload(workload, hardware)
-    rows, areas_mm2 = compilation.rows, area_by_unit_mm2(hardware)
-    energies_j = energy_by_unit_j(hardware, sum(areas_mm2.values()), rows)
+    rows, technology = compilation.rows, technology_of(hardware)
+    areas_mm2 = area_by_unit_mm2(hardware, technology)
+    energies_j = energy_by_unit_j(technology, hardware.clock_mhz, sum(areas_mm2.values()), rows)
     by_unit_and_layer_j = np.array(list(energies_j.values()))
     rows["energy_j"] = by_unit_and_layer_j.sum(axis=0)
     rows.flags.writeable = False

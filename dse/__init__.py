@@ -31,13 +31,16 @@ _HOME_OF = {
 }
 __all__ = list(_HOME_OF)
 _RUN_COMPILED_CODE = ("run", "simulate", "verify")
+_loaded: dict[str, Any] = {}
 
 
 def __getattr__(name: str) -> Any:
     if name not in _HOME_OF:
         raise AttributeError(f"module 'dse' has no attribute '{name}'")
-    with package_names.our_packages():
-        value = getattr(import_module(_HOME_OF[name]), name)
+    if name not in _loaded:
+        with package_names.our_packages():
+            _loaded[name] = getattr(import_module(_HOME_OF[name]), name)
+    value = _loaded[name]
     if name in _RUN_COMPILED_CODE and package_names.names_are_lent():
         return package_names.our_packages()(value)  # Numba looks our modules up by name as it loads their code.
     return value

@@ -59,12 +59,12 @@ def run_commands(
         if command.opcode == PREFETCH:
             background_cycles += command.busy_cycles
             continue
-        kind = UNIT_OF_OPCODE[command.opcode]
-        unit = units[command.core if IS_PER_CORE[kind] else 0, kind]
+        kind = UNIT_OF_OPCODE[np.uint8(command.opcode)]
+        unit = units[np.uint64(command.core * IS_PER_CORE[kind]), kind]
         start = unit.free_at
         for earlier in (command.after[0], command.after[1]):
             if earlier != NONE:
-                start = max(start, spans[earlier].finish)
+                start = max(start, spans[np.uint64(earlier)].finish)
         if unit.busy_cycles == 0:
             unit.first_start = start
         unit.free_at = start + command.busy_cycles

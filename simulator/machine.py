@@ -1,5 +1,6 @@
 """`Hardware` as compiled code reads it: one record, with every time in cycles."""
 
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -47,11 +48,11 @@ MACHINE = record_type(
     ],
     align=True,
 )
+_in_order = itemgetter(*MACHINE.names or ())
 
 
 def machine_of(hardware: Hardware) -> Record:
-    fields = _fields(hardware)
-    return np.array([tuple(fields[name] for name in MACHINE.names or ())], MACHINE)[0]
+    return np.array([_in_order(_fields(hardware))], MACHINE)[0]
 
 
 def machines_of(designs: Hardware) -> np.ndarray:

@@ -187,6 +187,8 @@ def _load_epilogue_inputs(emitter: Emitter, count: int, row: int, buffers_free: 
 def _load_tile(
     emitter: Emitter, count: int, row: int, slot: int, ring_index: int, size_bytes: int, run: int, buffer_free: int
 ) -> int:
+    if size_bytes == 0:
+        return count
     cycles = transfer_cycles(emitter.machine, emitter.kernel, slot, size_bytes, run)
     return emit_load(emitter, count, row, slot, ring_index, size_bytes, cycles, (buffer_free, NONE))
 

@@ -63,9 +63,10 @@ def try_matrix_tile(
     if accumulators_bytes > min(tile.room_bytes, machine.accumulator_bytes):
         return
     operand_room_bytes = tile.room_bytes - accumulators_bytes
-    least = _least_estimate(machine, kernel, positions, channels, tile, operand_room_bytes, search.packing_gain)
-    if least >= search.cutoff:
+    if _cannot_enter(machine, kernel, search, positions, channels, tile, operand_room_bytes):
         return
+    per_channel_bytes = tile_bytes(kernel, PER_CHANNEL, channels.outer * channels.inner)
+    per_channel = per_channel_bytes, transfer_cycles(machine, kernel, PER_CHANNEL, per_channel_bytes, UNBROKEN)
     for index in range(len(reductions) - 1, -1, -1):
         reduction = reductions[index]
         if reduction.least_cycles >= search.cutoff * machine.cores:
@@ -73,7 +74,7 @@ def try_matrix_tile(
         inputs, weights = _operand_tiles(kernel, positions, channels, reduction.inner)
         if tile_bytes(kernel, INPUT, inputs[0]) + tile_bytes(kernel, WEIGHT, weights[0]) > operand_room_bytes:
             continue
-        tiling = _tiling(machine, kernel, positions, channels, reduction, tile, inputs, weights)
+        tiling = _tiling(machine, kernel, positions, channels, reduction, tile, inputs, weights, per_channel)
         estimate = channels_outermost(machine, tiling, candidate)
         if estimate < search.cutoff:
             enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
@@ -133,16 +134,16 @@ def _tiling(
     tile: OutputTile,
     inputs: tuple[int, int],
     weights: tuple[int, int],
+    per_channel: tuple[int, float],
 ) -> Tiling:
     """The times of a full step on one core, scaled to the average step."""
     position_count = _position_count(positions)
     input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs[0]), tile_bytes(kernel, WEIGHT, weights[0])
-    per_channel_bytes = tile_bytes(kernel, PER_CHANNEL, channels.outer * channels.inner)
+    per_channel_bytes, per_channel_load = per_channel
     input_scale = positions.input_scale * channels.input_scale
     weight_scale = positions.active_cores * channels.data_scale  # Cores that split the positions each load the weights.
     input_load = transfer_cycles(machine, kernel, INPUT, input_bytes, inputs[1]) * input_scale
     weight_load = transfer_cycles(machine, kernel, WEIGHT, weight_bytes, weights[1]) * weight_scale
-    per_channel_load = transfer_cycles(machine, kernel, PER_CHANNEL, per_channel_bytes, UNBROKEN) * weight_scale
 
     compute = compute_cycles(
         machine, kernel, tile.on_vector, channels.outer, position_count, channels.inner, reduction.inner
@@ -161,7 +162,7 @@ def _tiling(
         accumulator_count=tile.accumulator_count,
         room_bytes=tile.room_bytes,
         input_load_cycles=input_load * reduction.data_scale,
-        weight_load_cycles=weight_load * reduction.data_scale + per_channel_load / reduction.trips,
+        weight_load_cycles=weight_load * reduction.data_scale + per_channel_load * weight_scale / reduction.trips,
         output_scale=positions.data_scale * channels.data_scale,
         times=TileTimes(
             steps=reduction.trips,
@@ -174,20 +175,25 @@ def _tiling(
 
 
 @inlined
-def _least_estimate(
+def _cannot_enter(
     machine: Record,
     kernel: Record,
+    search: Record,
     positions: Record,
     channels: Record,
     tile: OutputTile,
     room_bytes: int,
-    packing_gain: float,
-) -> float:
-    """No tiling of the reduction, in any loop order, has a lower estimate with this output tile.
+) -> bool:
+    """Whether this output tile misses the cutoff with every tiling of the reduction, in every loop order.
 
     The array must compute every tile, the vector unit must take every epilogue, and the bus must move every byte.
     """
     tiles, time_scale = positions.trips * channels.trips, positions.time_scale * channels.time_scale
+    load_bytes = _least_load_bytes(kernel, positions, channels, room_bytes) * positions.trips * channels.trips
+    bus_bound = tiles * tile.writeback_cycles + least_dram_cycles(machine, load_bytes)
+    epilogue_bound = tiles * tile.epilogue_cycles + tile.store_cycles
+    if _estimate_of(machine, max(bus_bound, epilogue_bound), bus_bound) >= search.cutoff:
+        return True  # Without the array's folds, which take the longest to count.
     one_tile = compute_cycles(
         machine,
         kernel,
@@ -197,11 +203,13 @@ def _least_estimate(
         channels.inner,
         kernel.size[REDUCTION],
     )
-    compute_bound = tiles * time_scale * one_tile * packing_gain + tile.epilogue_cycles + tile.store_cycles
-    epilogue_bound = tiles * tile.epilogue_cycles + tile.store_cycles
-    load_bytes = _least_load_bytes(kernel, positions, channels, room_bytes) * positions.trips * channels.trips
-    bus_bound = tiles * tile.writeback_cycles + least_dram_cycles(machine, load_bytes)
-    return machine.launch_cycles + max(compute_bound, epilogue_bound, bus_bound) + TRAFFIC_WEIGHT * bus_bound
+    compute_bound = tiles * time_scale * one_tile * search.packing_gain + tile.epilogue_cycles + tile.store_cycles
+    return _estimate_of(machine, compute_bound, bus_bound) >= search.cutoff
+
+
+@inlined
+def _estimate_of(machine: Record, cycles: float, bus_cycles: float) -> float:
+    return machine.launch_cycles + cycles + TRAFFIC_WEIGHT * bus_cycles
 
 
 @inlined

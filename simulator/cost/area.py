@@ -1,11 +1,11 @@
 """Silicon area, which is known without simulating."""
 
-from simulator.cost.technology import technology_of
+from simulator.cost.technology import Technology, technology_of
 from simulator.hardware import Hardware
 
 
-def area_by_unit_mm2(hardware: Hardware) -> dict[str, float]:
-    technology = technology_of(hardware)
+def area_by_unit_mm2(hardware: Hardware, technology: Technology | None = None) -> dict[str, float]:
+    technology = technology or technology_of(hardware)
     return {
         "array": hardware.peak_macs_per_cycle * technology.mac_um2 / 1e6,
         "vector": hardware.cores * hardware.vector_lanes * technology.vector_lane_um2 / 1e6,

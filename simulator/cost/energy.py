@@ -4,18 +4,18 @@ from typing import Any
 
 import numpy as np
 
-from simulator.cost.technology import technology_of
-from simulator.hardware import Hardware
+from simulator.cost.technology import Technology
 
 
-def energy_by_unit_j(hardware: Hardware, area_mm2: Any, activity: np.ndarray) -> dict[str, np.ndarray]:
+def energy_by_unit_j(
+    technology: Technology, clock_mhz: Any, area_mm2: Any, activity: np.ndarray
+) -> dict[str, np.ndarray]:
     """`activity` has LAYER's counts, for the layers of one design or for the totals of many designs."""
-    technology = technology_of(hardware)
     counts_and_prices_pj = {
         "array": (activity["array_macs"], technology.mac_pj),
         "vector": (activity["vector_ops"], technology.vector_op_pj),
         "sram": (activity["sram_traffic_bytes"], technology.sram_pj_per_byte),
         "dram": (activity["dram_bytes"], technology.dram_pj_per_byte),
-        "static": (activity["cycles"], technology.static_w_per_mm2 * area_mm2 * 1e6 / hardware.clock_mhz),
+        "static": (activity["cycles"], technology.static_w_per_mm2 * area_mm2 * 1e6 / clock_mhz),
     }
     return {unit: count * (price_pj * 1e-12) for unit, (count, price_pj) in counts_and_prices_pj.items()}

@@ -2,6 +2,8 @@
 
 from typing import NamedTuple
 
+import numpy as np
+
 from simulator.program import HOST, LOAD, MATMUL, OPCODES, PREFETCH, STORE, VECTOR
 
 
@@ -19,7 +21,9 @@ UNITS = (
 UNIT_NAMES = tuple(unit.name for unit in UNITS)
 ARRAY_UNIT, VECTOR_UNIT, DRAM_UNIT = map(UNIT_NAMES.index, ("array", "vector", "dram"))
 
-# The same, in the forms that compiled code can read.
+# The same, in the forms that compiled code can read. An unsigned index spares it the check for a negative one.
 UNIT_COUNT = len(UNITS)
-IS_PER_CORE = tuple(unit.per_core for unit in UNITS)
-UNIT_OF_OPCODE = tuple([opcode in unit.opcodes for unit in UNITS].index(True) for opcode in range(len(OPCODES)))
+IS_PER_CORE = np.array([unit.per_core for unit in UNITS])
+UNIT_OF_OPCODE = np.array(
+    [[code in unit.opcodes for unit in UNITS].index(True) for code in range(len(OPCODES))], np.uint64
+)

@@ -83,7 +83,6 @@ def test_every_kind_of_stop_leaves_no_process_and_a_study_that_resumes_to_the_sa
             assert f"interrupted; {len(trial_rows(folder))} trials are kept" in said
             assert "Traceback" not in said
             assert all(map(is_gone, family))
-        wait_until(lambda family=family: all(map(is_gone, family)))
 
     # A limit on the size of files stands in for a full disk: writes past it fail, and leave a torn line.
     trials = journal_lines(folder) + 60
@@ -100,6 +99,7 @@ def test_every_kind_of_stop_leaves_no_process_and_a_study_that_resumes_to_the_sa
     unbroken = study_in_process(tmp_path / "unbroken", load_experiment(folder / "experiment.yaml"))
     assert trial_rows(folder) == trial_rows(unbroken.folder)
     assert_mlflow_holds(f"sqlite:///{tmp_path}/mlflow.db", "small", trial_rows(folder))
+    wait_until(lambda: all(map(is_gone, family)))  # After SIGKILL, Ray's agents take a minute to end themselves.
 
 
 def test_a_finished_study_starts_no_ray_and_survives_an_mlflow_server_that_is_down(tmp_path, monkeypatch, capsys):

@@ -13,6 +13,7 @@ from dse.metrics import METRICS, bare
 from dse.study.search.guided.designs import Designs
 from simulator.cost.area import area_mm2
 from simulator.cost.energy import energy_by_unit_j
+from simulator.cost.technology import technology_of
 from simulator.errors import InputError
 from simulator.keys import formats_of
 from simulator.machine import machines_of
@@ -44,7 +45,7 @@ class PriorModel:
         needs_energy = any(bare(metric) not in ("latency_s", "p99_latency_s", "area_mm2", LOAD) for metric in metrics)
         for indices, hardware in self._designs.hardware(rows):
             areas_mm2[indices] = area_mm2(hardware)
-            machines = machines_of(hardware)
+            machines, technology = machines_of(hardware), technology_of(hardware)
             target = self._stand_in._replace(formats=formats_of(hardware))
             for index, model in enumerate(models):
                 try:
@@ -54,7 +55,8 @@ class PriorModel:
                 latency_s[index, indices] += bounds["cycles"].clip(0) / (hardware.clock_mhz * 1e6)
                 busy[index, indices] = bounds["busy_cycles"] / bounds["cycles"].clip(1)[:, None]
                 if needs_energy:
-                    energy_j[index, indices] += sum(energy_by_unit_j(hardware, areas_mm2[indices], bounds).values())
+                    by_unit_j = energy_by_unit_j(technology, hardware.clock_mhz, areas_mm2[indices], bounds)
+                    energy_j[index, indices] += sum(by_unit_j.values())
         values = {metric: self._value(metric, latency_s, energy_j) for metric in metrics if metric != "area_mm2"}
         logs = {metric: np.log(value.clip(TINY)) for metric, value in (values | {"area_mm2": areas_mm2}).items()}
         times = self._weights * (1 if self._experiment.combine == "geomean" else latency_s)
