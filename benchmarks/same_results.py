@@ -12,6 +12,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
@@ -99,7 +100,9 @@ def main() -> None:
         for file, model in models.items():
             load_workload(model).save(file)
         pairs = seeded_pairs(list(models), arguments.pairs, arguments.seed)
-        ours, theirs = (reports_of(path, pairs) for path in (Path(__file__).parents[1], Path(arguments.checkout)))
+        with ThreadPoolExecutor() as pool:
+            checkouts = Path(__file__).parents[1], Path(arguments.checkout)
+            ours, theirs = pool.map(reports_of, checkouts, [pairs, pairs])
     differing = [number for number in range(len(pairs)) if ours[number] != theirs[number]]
     for number in differing[:5]:
         names = [name for name in ours[number] | theirs[number] if ours[number].get(name) != theirs[number].get(name)]

@@ -32,9 +32,9 @@ ROUNDING_CYCLES = 0.01  # A layer's cycles may be rounded down by less than this
 MODEL_BOUNDS = record_type(
     [
         ("cycles", "f8"),
-        ("busy_cycles", "f8", (UNIT_COUNT,)),
         ("dram_bytes", "f8"),
-        # These three are no bounds: they take every product to run on the arrays, where the vector unit may do it.
+        # The rest are close guesses and no bounds, since the mapper may give a layer to the other unit.
+        ("busy_cycles", "f8", (UNIT_COUNT,)),
         ("array_macs", "f8"),
         ("vector_ops", "f8"),
         ("sram_traffic_bytes", "f8"),
@@ -110,6 +110,7 @@ def _add_layers(machine: Record, roofline: Roofline, index: int, own_bytes: floa
     bound.dram_bytes += count * dram_bytes
 
     pooled = kernel.size[REDUCTION] * taps_of(kernel) if kernel.kind == MATRIX and not kernel.may_use_array else 0
+    # As if every dimension filled the array, and its stream never ended.
     per_mac = sram_bytes_per_mac(machine, UNBROKEN, UNBROKEN, UNBROKEN, kernel.input_bits / 8, kernel.weight_bits / 8)
     operations = lane_operations(machine, vector_elements(kernel), kernel.simple_ops + pooled, kernel.special_ops)
     bound.array_macs += count * stats.macs
@@ -157,9 +158,7 @@ def _tabulate(model: ScheduleInput, cores: int) -> Roofline:
 def _least_bytes(kernels: np.ndarray) -> np.ndarray:
     """What each kernel moves if every operand that is not resident crosses the bus once."""
     groups, batch, height, width, channels, reduction = kernels["size"].astype(float).T
-    window, stride, positions = kernels["window"], kernels["stride"], batch * height * width
-    sides = kernels["size"][:, HEIGHT : WIDTH + 1] * np.minimum(window, stride) + np.maximum(window - stride, 0)
-    image = np.clip(sides - 2 * kernels["padding"], 0, kernels["input_size"]).prod(axis=1, dtype=float)
+    window, positions, image = kernels["window"], batch * height * width, _least_pixels(kernels)
     outputs = positions * channels
     # The elements of one group, for each operand slot in turn.
     matrix = [batch * image * reduction, channels * reduction * window.prod(axis=1), channels, outputs, outputs]
@@ -167,3 +166,13 @@ def _least_bytes(kernels: np.ndarray) -> np.ndarray:
     stream = [positions, *np.zeros((3, len(kernels))), positions]
     elements = np.select([kernels["kind"] == MATRIX, kernels["kind"] == ATTENTION], [matrix, attention], stream)
     return groups * (elements * kernels["dram_bytes_each"].T).sum(axis=0)
+
+
+def _least_pixels(kernels: np.ndarray) -> np.ndarray:
+    """The points of one input image that the windows touch."""
+    window, stride, padding, inputs = (kernels[name] for name in ("window", "stride", "padding", "input_size"))
+    outputs = kernels["size"][:, HEIGHT : WIDTH + 1]
+    covered = outputs * np.minimum(window, stride) + np.maximum(window - stride, 0)
+    # A pooling that rounds its output's size up may reach further past the end than its padding does.
+    past_the_end = (outputs - 1) * stride + (window - 1) * kernels["dilation"] + 1 - padding - inputs
+    return np.clip(covered - padding - np.maximum(padding, past_the_end), 0, inputs).prod(axis=1, dtype=float)

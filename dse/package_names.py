@@ -28,7 +28,7 @@ def bind_our_packages() -> None:
         if name in sys.modules:
             _refuse_if_not_ours(name, sys.modules[name])
             continue
-        if (hidden := _find_users_module(name, sys.path)) and _is_imported_by_a_script():
+        if (hidden := _find_users_module(name, sys.path)) and _is_imported_by_a_script(name):
             advice = f"'import {name}' now gives npu-dse's package, not {_path_of(hidden)}; rename yours to import it"
             warnings.warn(advice, RuntimeWarning, stacklevel=3)
         spec = PathFinder.find_spec(name, [_ROOT])
@@ -47,13 +47,15 @@ def _refuse_if_not_ours(name: str, module: ModuleType) -> None:
         )
 
 
-def _is_imported_by_a_script() -> bool:
+def _is_imported_by_a_script(shared_name: str) -> bool:
     """False for our command, however it is started, and for Ray's workers. They import nothing of the user's."""
     frame = sys._getframe()
     while frame.f_back and frame.f_globals.get("__name__", "").partition(".")[0] in ("dse", "importlib"):
         frame = frame.f_back
     importer = frame.f_globals.get("__name__", "").partition(".")[0]
-    return importer not in ("runpy", "ray") and "dse.cli" not in frame.f_code.co_names
+    names = frame.f_code.co_names
+    only_starts_the_command = "dse.cli" in names and shared_name not in {name.partition(".")[0] for name in names}
+    return importer not in ("runpy", "ray") and not only_starts_the_command
 
 
 def _find_users_module(name: str, folders: Iterable[str]) -> ModuleSpec | None:

@@ -19,10 +19,9 @@ from simulator.keys import (
 __all__ = ["KEYS", "Hardware"]
 
 
+# A dataclass takes its fields from the last base to the first.
 @dataclass(frozen=True, init=False, repr=False)
-class Hardware(
-    PriceOverrides, MapperOptions, GraphOptions, MachineConfig
-):  # Fields run from the last base to the first.
+class Hardware(PriceOverrides, MapperOptions, GraphOptions, MachineConfig):
     """An NPU and the switches of its compiler. The defaults are the `edge` preset."""
 
     def __init__(self, **values: Any) -> None:

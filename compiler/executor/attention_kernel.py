@@ -42,7 +42,7 @@ class AttentionKernel:
 
     def __init__(self, layer: Layer, operands: Operands, recording: Recording) -> None:
         self._first, self._last = first, last = layer.group[0].op, layer.group[-1].op
-        self._workload, self._probability_bytes = recording.workload, layer.fields["input_bits"] // 8
+        self._workload, self._probability_bytes = recording.workload, -(-layer.fields["input_bits"] // 8)
         groups, _, _, queries, _, keys = layer.fields["size"]
         scores_shape = groups, queries, keys
         if first.kind is Kind.ATTENTION:

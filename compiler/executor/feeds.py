@@ -61,7 +61,7 @@ class Feed:
 
 
 class WindowFeed(Feed):
-    """[group, batch, row, column, depth] of an image. A buffer has the rows and columns that the windows touch."""
+    """[group, batch, row, column, reduction] of an image. A buffer has the rows and columns that the windows touch."""
 
     def __init__(self, source: Located, offsets: np.ndarray, sides: Sequence[Side], halos: bool, padding: float):
         super().__init__(source, offsets, (GROUP, BATCH, None, None, REDUCTION), padding)
@@ -73,10 +73,10 @@ class WindowFeed(Feed):
         return super().held(tile)[:, :, rows[:, None], columns]
 
     def unpack(self, tile: Tile, values: np.ndarray) -> np.ndarray:
-        """[group, batch, height, width, window row, window column, depth]."""
+        """[group, batch, height, width, window row, window column, reduction]."""
         rows, columns = (self._lines(axis, tile.start[axis], tile.size[axis])[1] for axis in (HEIGHT, WIDTH))
-        groups, batch, height, width, depth = values.shape
-        padded = np.full((groups, batch, height + 1, width + 1, depth), self._padding)
+        groups, batch, height, width, reduction = values.shape
+        padded = np.full((groups, batch, height + 1, width + 1, reduction), self._padding)
         padded[:, :, :height, :width] = values
         return padded[:, :, rows[:, None, :, None], columns[None, :, None, :]]
 

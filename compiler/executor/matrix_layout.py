@@ -15,8 +15,8 @@ _SIDES = 3  # Planes, height and width.
 
 class Layout(NamedTuple):
     points: np.ndarray  # [group, batch, height, width, channel]: the row-major index of the op's result.
-    inputs: np.ndarray  # [group, batch, input row, input column, depth]
-    weights: np.ndarray | None = None  # [group, window row, window column, depth, channel]
+    inputs: np.ndarray  # [group, batch, input row, input column, reduction]
+    weights: np.ndarray | None = None  # [group, window row, window column, reduction, channel]
     addend: np.ndarray | None = None  # As `points`: offsets of the bias.
 
 
@@ -38,7 +38,7 @@ def mean_divisors(op: Op) -> np.ndarray:
 def _product(op: Op) -> Layout:
     (a, b, *addend), output = op.inputs, op.outputs[0]
     groups, rows, columns = matmul_axes(op)
-    group_count, _, _, row_count, column_count, depth = geometry_of(op).size
+    group_count, _, _, row_count, column_count, reduction = geometry_of(op).size
     points = np.arange(output.elements).reshape(output.shape).transpose(*groups, *rows, *columns)
     points = points.reshape(group_count, 1, 1, row_count, column_count)
     # The last of `columns` is a's summed axis, and the last of `rows` is b's. Along the others they are broadcast.
@@ -46,8 +46,8 @@ def _product(op: Op) -> Layout:
     right = offsets_of(b).transpose(*rows[:-1], *groups, rows[-1], *columns)[(0,) * (len(rows) - 1)]
     return Layout(
         points,
-        left.reshape(group_count, 1, 1, row_count, depth),
-        right.reshape(group_count, 1, 1, depth, column_count),
+        left.reshape(group_count, 1, 1, row_count, reduction),
+        right.reshape(group_count, 1, 1, reduction, column_count),
         pick(offsets_of(addend[0]).ravel(), points) if addend else None,
     )
 

@@ -37,17 +37,18 @@ def compute_cycles(
         # The chip's peak rate of multiply-accumulates is that of its arrays, whichever unit does them.
         return max(cycles, elements * terms / peak_macs_per_cycle(machine)) if kernel.may_use_array else cycles
     if kernel.kind == ATTENTION:
-        scoring = array_cycles(machine, groups, positions, kernel.row_elements, reduction, False)
-        return scoring + array_cycles(machine, groups, positions, reduction, channels, False)
+        scoring = score_cycles(machine, kernel, groups, positions, reduction)
+        return scoring + weigh_cycles(machine, kernel, groups, positions, reduction)
     products, k = _as_products(machine, kernel, groups, reduction)
     return array_cycles(machine, products, positions, k, channels, kernel.packs)
 
 
 @inlined
 def least_compute_cycles(machine: Record, kernel: Record) -> tuple[float, float]:
-    """Bounds on how long a whole kernel keeps the arrays and the vector unit of its busiest core at work.
+    """The least time of a whole kernel on the arrays and on the vector unit of its busiest core.
 
-    A kernel that may run on either is given to the faster.
+    A kernel that may run on either unit is given to the faster, which the mapper need not do. So only the larger of
+    the two is a bound.
     """
     size, cores = kernel.size, machine.cores
     groups, positions, reduction = size[GROUP], size[BATCH] * size[HEIGHT] * size[WIDTH], size[REDUCTION]
@@ -87,6 +88,18 @@ def compute_latency_cycles(machine: Record, kernel: Record, positions: int, chan
 def epilogue_cycles(machine: Record, kernel: Record, elements: int) -> float:
     """Of the fused elementwise ops on the results of an output tile."""
     return vector_cycles(machine, elements, kernel.simple_ops, kernel.special_ops)
+
+
+@inlined
+def score_cycles(machine: Record, kernel: Record, heads: int, queries: int, keys: int) -> float:
+    """Of attention's first product: queries by keys."""
+    return array_cycles(machine, heads, queries, kernel.row_elements, keys, False)
+
+
+@inlined
+def weigh_cycles(machine: Record, kernel: Record, heads: int, queries: int, keys: int) -> float:
+    """Of its second: probabilities by values. A value is never cut across tiles."""
+    return array_cycles(machine, heads, queries, keys, kernel.size[CHANNEL], False)
 
 
 @inlined

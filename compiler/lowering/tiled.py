@@ -8,7 +8,7 @@ the epilogue of fused elementwise ops, and S stores the results.
 
     bus       L0 L1    L2    S0 L3 S1 L4 S2    S3    S4
     array        M0--- M1--- M2--- M3--- M4---
-    vector             E0    E1    E2    E3    E4            time ->
+    vector             E0--- E1--- E2--- E3--- E4---         time ->
 
 A command waits for what it reads, and for the last reader of the buffer that it overwrites. With two buffers, L2 waits
 for M0, M2 for E0, and E2 for S0. The bus works in order, so a store is issued late: otherwise the next loads would
@@ -100,12 +100,17 @@ def lower_tiled(emitter: Emitter, rows: int) -> int:
 
 
 @inlined
+def late_stores(steps_per_tile: int) -> int:
+    """By how many output tiles double buffering delays a store."""
+    return 2 if steps_per_tile == 1 else 1
+
+
+@inlined
 def _store_lag(emitter: Emitter) -> int:
-    """How many rows late a store is issued: two steps where each step makes a tile, and else one whole tile."""
+    """The same in rows."""
     if emitter.machine.buffer_depth == 1:
         return 0
-    each_step_makes_a_tile = emitter.rows_per_tile == emitter.machine.cores
-    return 2 * emitter.rows_per_tile if each_step_makes_a_tile else emitter.rows_per_tile
+    return late_stores(emitter.rows_per_tile // emitter.machine.cores) * emitter.rows_per_tile
 
 
 @inlined

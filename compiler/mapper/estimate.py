@@ -8,11 +8,14 @@ initiation interval) is the largest of two kinds of bound:
 
 A buffer makes a recurrence, as it is filled, read and filled again; with two buffers, that spans two tiles. Every
 time here is in cycles and comes from the units' own functions. This file only puts them together.
+
+An estimate is a cost: the cycles of the formulas below, plus TRAFFIC_WEIGHT times the cycles on the bus.
 """
 
 from typing import NamedTuple
 
 from compiler.loop_nest.mapping import TRAFFIC_WEIGHT
+from compiler.lowering.tiled import late_stores
 from simulator.support.jit import inlined
 from simulator.support.records import Record
 from simulator.units.dram import with_latency
@@ -148,7 +151,7 @@ def _tile_interval(machine: Record, times: TileTimes, load: float) -> float:
     if load > 0 and writeback > 0:
         # The bus works in order: a tile's store waits for its epilogue, and a later tile's loads wait for the store.
         queue_recurrence = latency + epilogue + store_arrives + load + compute + (steps - 1) * step
-        tiles_spanned = _late_stores(steps) + 1
+        tiles_spanned = late_stores(steps) + 1
         interval = max(interval, queue_recurrence / tiles_spanned)
         if steps > TWO_BUFFERS:
             # A store falls between a tile's last load and the next tile's first, and both buffers may run dry. This
@@ -160,19 +163,13 @@ def _tile_interval(machine: Record, times: TileTimes, load: float) -> float:
 
 
 @inlined
-def _late_stores(steps: int) -> int:
-    """By how many tiles the lowering delays a store, and so how many are left for the drain besides the last."""
-    return 2 if steps == 1 else 1
-
-
-@inlined
 def _hidden_by_late_stores(times: TileTimes, tiles: int, cycles: float, outer: Loop, inner: Loop) -> float:
     """Where the bus is the limit, it is still storing earlier tiles while the last is computed.
 
-    That saves no more than leaves the time of computing, of the first loads and of the last store.
+    Even so, the kernel takes at least its computing, its first loads and its last store.
     """
     last_tile = times.compute_cycles + times.latency_cycles + times.epilogue_cycles
-    stores_waiting = min(tiles - 1, _late_stores(times.steps)) * times.writeback_cycles
+    stores_waiting = min(tiles - 1, late_stores(times.steps)) * times.writeback_cycles
     not_computing = cycles - tiles * max(times.steps * times.compute_cycles, times.epilogue_cycles)
     spare = not_computing - times.writeback_cycles - outer.load_cycles - inner.load_cycles
     return max(0.0, min(last_tile, stores_waiting, spare))

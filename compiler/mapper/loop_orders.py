@@ -6,13 +6,12 @@ import numpy as np
 
 from compiler.loop_nest.kernel import ACCUMULATOR, INPUT, PER_CHANNEL, SPILLED_SUMS, WEIGHT
 from compiler.loop_nest.mapping import CHANNELS_OUTER, POSITIONS_OUTER, SPILLING
+from compiler.lowering.tiled import late_stores
 from compiler.mapper.estimate import Loop, TileTimes, nest_estimate
 from compiler.mapper.shortlist import reserve
 from simulator.support.jit import inlined
 from simulator.support.records import Record
 from simulator.units.dram import contiguous_cycles
-
-LEAST_SPILL_TRIPS = 3  # A tile's partial sums are stored two steps late, and must be before they are read back.
 
 
 class Tiling(NamedTuple):
@@ -82,7 +81,8 @@ def positions_outermost(machine: Record, tiling: Tiling, candidate: Record) -> f
 def spilling(machine: Record, tiling: Tiling, candidate: Record) -> float:
     """The reduction outside the positions: each weight tile is loaded once, and the sums go to DRAM and back."""
     times, buffers, channel_tiles = tiling.times, machine.buffer_depth, tiling.group_trips * tiling.channel_trips
-    if not machine.reuses_tiles or times.steps == 1 or tiling.position_trips < LEAST_SPILL_TRIPS:
+    read_back_before_stored = tiling.position_trips <= late_stores(1)  # The store of a tile's sums is issued late.
+    if not machine.reuses_tiles or times.steps == 1 or read_back_before_stored:
         return np.inf
     free = tiling.room_bytes - _reserve_sums(candidate, tiling, buffers, buffers)
     free -= reserve(candidate, PER_CHANNEL, min(buffers, channel_tiles), tiling.per_channel_bytes)

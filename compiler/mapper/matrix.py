@@ -203,7 +203,7 @@ def _cannot_enter(
         channels.inner,
         kernel.size[REDUCTION],
     )
-    compute_bound = tiles * time_scale * one_tile * search.packing_gain + tile.epilogue_cycles + tile.store_cycles
+    compute_bound = tiles * time_scale * one_tile * search.packing_factor + tile.epilogue_cycles + tile.store_cycles
     return _estimate_of(machine, compute_bound, bus_bound) >= search.cutoff
 
 

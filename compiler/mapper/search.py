@@ -101,28 +101,28 @@ def _fill_shortlist(
     machine: Record, kernel: Record, on_vector: bool, search: Record, choices: np.ndarray, shortlist: np.ndarray
 ) -> None:
     clear_candidate(candidate_of(shortlist), on_vector)
-    # The sums of an array take SRAM whatever else is resident, which bounds the tiles worth listing.
-    most = NO_LIMIT if on_vector else search.budget_bytes
+    # On the array each output has a sum in SRAM, whatever is resident, so no tile has more outputs than SRAM has bytes.
+    most_elements = NO_LIMIT if on_vector else search.budget_bytes
     reductions = choices[
         REDUCTION_FAMILY, : list_reduction_tiles(machine, kernel, on_vector, choices[REDUCTION_FAMILY])
     ]
-    search.packing_gain, untiled = 1.0, reductions[len(reductions) - 1]
+    search.packing_factor, untiled = 1.0, reductions[len(reductions) - 1]
     for index in range(len(reductions)):
-        search.packing_gain = min(search.packing_gain, reductions[index].least_cycles / untiled.least_cycles)
+        search.packing_factor = min(search.packing_factor, reductions[index].least_cycles / untiled.least_cycles)
     for split in range(machine.cores, 0, -1):
         if machine.cores % split or (kernel.kind == STREAM and split < machine.cores):
             continue
         search.position_split = split
-        position_count = list_position_tiles(machine, kernel, on_vector, split, most, choices[POSITION_FAMILY])
+        position_count = list_position_tiles(machine, kernel, on_vector, split, most_elements, choices[POSITION_FAMILY])
         channel_count = list_channel_tiles(
-            machine, kernel, on_vector, machine.cores // split, most, choices[CHANNEL_FAMILY]
+            machine, kernel, on_vector, machine.cores // split, most_elements, choices[CHANNEL_FAMILY]
         )
-        # Large tiles first: they are good enough to rule out most of the small ones unseen.
+        # Large tiles first: they are good enough to rule out most_elements of the small ones unseen.
         for position_index in range(position_count - 1, -1, -1):
             positions = choices[POSITION_FAMILY, position_index]
             for channel_index in range(channel_count - 1, -1, -1):
                 channels = choices[CHANNEL_FAMILY, channel_index]
-                if max(positions.least_cycles, channels.least_cycles) * search.packing_gain >= search.cutoff:
+                if max(positions.least_cycles, channels.least_cycles) * search.packing_factor >= search.cutoff:
                     continue
                 if kernel.kind == STREAM:
                     try_stream_tile(machine, kernel, search, shortlist, positions, channels)

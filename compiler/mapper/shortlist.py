@@ -16,7 +16,7 @@ SEARCH = record_type(
         ("count", "i8"),
         ("cutoff", "f8"),  # An estimate must be below this to enter.
         ("position_split", "i8"),  # Cores that share the positions. The others share the channels.
-        ("packing_gain", "f8"),  # Below 1 where tiling the reduction lets more groups share the array.
+        ("packing_factor", "f8"),  # Below 1 where tiling the reduction lets more groups share the array.
     ]
 )
 

@@ -28,7 +28,8 @@ def limit_of(kernel: Record, outcome: Record, cycles: float, start_cycles: int) 
             busiest = kind
     if all_busy_cycles < (outcome.cycles + start_cycles) / 2:
         return LATENCY_BOUND
-    return ARRAY_UNIT if busy_cycles[ARRAY_UNIT] == busy_cycles[busiest] else busiest  # A tie goes to it, then to DRAM.
+    # A tie goes to the array, and then to DRAM.
+    return ARRAY_UNIT if busy_cycles[ARRAY_UNIT] == busy_cycles[busiest] else busiest
 
 
 @inlined

@@ -56,8 +56,8 @@ def schedule_layers(model: ScheduleInput, machine: Record, work: Workspace) -> t
 
 
 @lru_cache(maxsize=32)
-def _solutions(size_in_bits: int) -> np.ndarray:
-    return np.empty(1 << size_in_bits, SOLUTION)
+def _solutions(log2_count: int) -> np.ndarray:
+    return np.empty(1 << log2_count, SOLUTION)
 
 
 @compiled

@@ -102,5 +102,11 @@ def test_the_floor_counts_whole_folds_or_every_byte():
     assert latency_floor_s(workload, ideal.replace(dram_gb_s=1)) == pytest.approx(size_bytes * 1e-9, rel=1e-4)
 
 
+def test_a_window_that_hangs_over_the_edge_counts_only_the_rows_that_exist():
+    workload = dse.capture(nn.AvgPool2d((2, 1), stride=3, ceil_mode=True), torch.zeros(1, 11, 13, 21))
+    (bounds,) = roofline_of(workload, target_of(Hardware())).bounds(machines_of(Hardware()))
+    assert bounds["dram_bytes"] == 11 * (9 * 7 + 5 * 7)  # Rows 0, 1, 3, 4, 6, 7, 9, 10 and 12.
+
+
 def test_a_workload_without_ops_has_a_floor_of_nothing():
     assert latency_floor_s(Workload((), ()), Hardware()) == 0

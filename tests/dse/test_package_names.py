@@ -101,6 +101,12 @@ def test_a_script_gets_ours_and_is_told_which_files_they_hide(tmp_path, layout):
     assert [done.stderr.count(f"not {tmp_path / name}") for name in ("simulator", "compiler")] == [1, 1]
 
 
+def test_a_script_that_starts_the_command_is_told_only_of_a_name_that_it_uses(tmp_path):
+    write(project(tmp_path, next(iter(LAYOUTS))), "script.py", "from dse.cli import main; import simulator")
+    done = run(tmp_path, sys.executable, "script.py")
+    assert [done.stderr.count(f"not {tmp_path / name}") for name in ("simulator", "compiler")] == [1, 0]
+
+
 def test_a_script_that_has_imported_its_own_is_refused(tmp_path):
     write(tmp_path, "simulator.py", "")
     done = run(tmp_path, sys.executable, "-c", "import simulator, dse")

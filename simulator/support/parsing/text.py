@@ -68,9 +68,9 @@ def _decode(data: bytes) -> str:
     if data.startswith((b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b")):
         raise InputError("this is a workbook or an archive; unpack it, or save it as text")
     data = data.removeprefix(codecs.BOM_UTF8)  # An editor may keep the mark and go on in Windows-1252.
-    # The first of these that is valid wins; every byte is valid in the last. With no chunk to judge, the library does
-    # not ask which reading looks most like prose: on keys and numbers, that test picks wrong ones.
-    encodings = [json.detect_encoding(data), "cp1252", "mac_roman"]
+    # The first of these that is valid wins. The last takes every byte, and has the spaces and signs of Windows-1252.
+    # With no chunk to judge, the library does not ask which looks most like prose, which misreads keys and numbers.
+    encodings = [json.detect_encoding(data), "cp1252", "cp1256"]
     matches = charset_normalizer.from_bytes(
         data, cp_isolation=encodings, steps=1, chunk_size=0, preemptive_behaviour=False
     )

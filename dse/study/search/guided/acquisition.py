@@ -3,7 +3,7 @@
 Every metric is a logarithm, and each objective is divided by its span on the roofline's front. Notation:
 
     μ, σ   the forecast's mean and standard deviation of a metric
-    b      its lower bound, from the roofline
+    b      its value on the roofline, which is taken as a lower bound
     I(f)   the improvement of the objectives f on the front; see `fronts.improvement`
     m, s   I(μ) and I(μ − σ) − I(μ). The improvement is taken to be normal, with this mean and deviation.
     u      max(I(b), 0), the most that the candidate can improve

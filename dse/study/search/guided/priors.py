@@ -1,4 +1,4 @@
-"""What is known of a design before it is simulated: its area, and floors under its latency and energy."""
+"""What is known of a design before it is simulated: its area, and the roofline's latency and energy."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

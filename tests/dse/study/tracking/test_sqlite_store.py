@@ -134,7 +134,8 @@ def test_a_known_database_is_written_without_importing_mlflow(tmp_path, uri):
     assert {experiment.name for experiment in client_of(uri).search_experiments()} == {"small", "Default"}
 
 
-def test_a_study_may_have_the_name_of_mlflows_own_experiment(tmp_path, uri):
+def test_a_study_may_have_the_name_of_mlflows_own_experiment(tmp_path, uri, monkeypatch):
+    monkeypatch.chdir(tmp_path)  # That experiment's artifacts follow the working folder.
     study = study_in_process(tmp_path / "out", small_experiment(tmp_path, name="Default", trials=2))
     log(uri, study)
     assert_mlflow_holds(uri, "Default", trial_rows(study.folder))

@@ -47,8 +47,9 @@ def test_a_utf8_mark_before_windows_text_is_no_part_of_the_first_row(tmp_path):
     ("comment", "encoding"), [("注意、メモ", "shift_jis"), ("šťastný", "cp1250"), ("Å", "mac_roman")]
 )
 def test_a_comment_in_another_code_page_does_not_stop_a_file(tmp_path, comment, encoding):
-    lines = read(tmp_path, f"# {comment}\ncores: 2".encode(encoding)).split("\n")
-    assert (lines[0][0], lines[1:]) == ("#", ["cores: 2"])
+    signs = "1×3 – 5\xa0µs, 8 mm², “a”"
+    lines = read(tmp_path, f"# {comment}\n".encode(encoding) + signs.encode("cp1252")).split("\n")
+    assert (lines[0][0], lines[1:]) == ("#", [signs.replace("\xa0", " ")])
 
 
 @pytest.mark.parametrize(

@@ -6,8 +6,9 @@ import pytest
 from dse.study.search.guided.designs import Designs
 from dse.study.search.guided.priors import PriorModel
 from simulator.cost.area import area_mm2
+from simulator.hardware import Hardware
 from tests.dse.study.studies import small_experiment, suite_of
-from tests.random_cases import latency_floor_s
+from tests.random_cases import Builder, latency_floor_s
 
 SPACE = {
     "array_size": (8, 24, 64),
@@ -38,6 +39,23 @@ def test_many_designs_at_once_get_the_area_and_floor_of_each_alone(tmp_path, com
     logs = PriorModel(experiment, workloads, designs).of(rows, ["latency_s", "thin.latency_s"]).logs
     assert np.exp(logs["latency_s"]) == pytest.approx(combined[combine])
     assert np.exp(logs["thin.latency_s"]) == pytest.approx(thin)
+
+
+def test_the_prior_of_energy_and_of_busy_shares_is_a_count_made_by_hand(tmp_path):
+    builder = Builder()
+    workload = builder.finish(builder.relu(builder.linear(builder.tensor((1000, 64)), 32)))
+    prices = {"mac_pj": 2, "vector_op_pj": 3, "sram_pj_per_byte": 5, "dram_pj_per_byte": 7, "static_w_per_mm2": 0}
+    chip = Hardware(launch_ns=0, dram_latency_ns=0, dram_efficiency=1, **prices)
+    experiment = small_experiment(tmp_path, names=["layer"], hardware=chip, space={"dram_gb_s": (16.0, 1000.0)})
+    designs = Designs(experiment)
+    priors = PriorModel(experiment, {"layer": workload}, designs).of(designs.everything(), ["energy_j"])
+
+    macs, results, dram_bytes = 1000 * 64 * 32, 1000 * 32, 1000 * 64 + 64 * 32 + 1000 * 32
+    sram_bytes = 2 * dram_bytes + macs / 32 + macs / 32 * 2 * 4  # An input feeds 32 columns, and 32 rows feed a sum.
+    energy_j = (macs * 2 + results * 3 + sram_bytes * 5 + dram_bytes * 7) * 1e-12
+    assert np.exp(priors.logs["energy_j"]) * 1e6 == pytest.approx([energy_j * 1e6] * 2)
+    busy_cycles = np.array([[2 * 1000, results / 64, dram_bytes / bandwidth] for bandwidth in (16, 1000)])
+    assert priors.shares == pytest.approx(busy_cycles / busy_cycles.max(axis=1, keepdims=True), rel=1e-4)
 
 
 def test_the_few_designs_within_a_budget_are_all_found_in_a_vast_space(tmp_path):
