@@ -14,7 +14,7 @@ from compiler.fusion.graph import Graph, Group
 from compiler.fusion.operand_types import format_for, stored_type
 from compiler.loop_nest import kernel as k
 from compiler.workload import Kind, Op, Role, View, Work
-from compiler.workload.views import covers, is_cut_along, moving_axes, run_elements
+from compiler.workload.views import is_cut_along, moving_axes, run_elements
 from simulator.data_types import DataType, Formats
 from simulator.keys import GraphOptions
 
@@ -24,14 +24,11 @@ class Operand(NamedTuple):
     view: View
     dtype: DataType
     elements: int  # What the kernel needs of it, read or written once.
+    size_bytes: int  # Of those.
     slot_element_bytes: float  # What it adds to `dram_bytes_each` of its slot.
     run_bytes: float
     whole: bool  # The kernel touches every element of the buffer.
     indexed: bool  # Which elements it touches depends on data.
-
-    @property
-    def size_bytes(self) -> int:
-        return self.dtype.size_bytes(self.elements)
 
 
 @dataclass(frozen=True)
@@ -261,14 +258,17 @@ class _LayerBuilder:
         touched: list[int] | None = None,
     ) -> None:
         buffer = self.graph.buffers[view.buffer]
-        dtype = stored_type(buffer, self.formats)
-        elements, run = touched or (view.distinct_elements, run or run_elements(view))
+        dtype, longest_run = stored_type(buffer, self.formats), run_elements(view)
+        elements, run = touched or (view.distinct_elements, run or longest_run)
         if self._is_constant(view) and not touched and slot != k.INPUT:
             run = elements
         if elements:
-            whole &= not touched and (covers(view, buffer) or run_elements(view) == buffer.elements)
+            whole &= not touched and longest_run == buffer.elements
             share_bytes, run_bytes = per_element * dtype.element_bytes, max(run, 1) * dtype.element_bytes
-            self.operands.append(Operand(slot, view, dtype, elements, share_bytes, run_bytes, whole, bool(touched)))
+            size_bytes = dtype.size_bytes(elements)
+            self.operands.append(
+                Operand(slot, view, dtype, elements, size_bytes, share_bytes, run_bytes, whole, bool(touched))
+            )
 
     def _set_work(self, works: list[Work], elements: int) -> None:
         self.fields["simple_ops"] = sum(work.simple for work in works) / elements
