@@ -12,7 +12,7 @@ from compiler.workload import Workload
 from dse.experiment import Experiment
 from dse.metrics import Source, metrics_from
 from dse.study.objectives import combine
-from dse.study.space import Point
+from dse.study.space import Point, hardware_at
 from dse.study.warm_up import warm_up
 from simulator.cost.area import area_mm2
 from simulator.errors import InfeasibleError
@@ -148,9 +148,7 @@ class Suite:
         return Outcome(State.COMPLETE, None, metrics, pairs)
 
 
-@lru_cache(maxsize=8)  # Every model of the suite asks for it in turn.
-def _design(base: Hardware, point: Point) -> Hardware:
-    return base.replace(**dict(point))
+_design = lru_cache(maxsize=8)(hardware_at)  # Every model of the suite asks for it in turn.
 
 
 def failure(reason: str) -> Pair:

@@ -15,6 +15,7 @@ from dse.experiment import Experiment
 from dse.metrics import METRICS, model_metrics
 from dse.study.evaluation import PAIR_FIGURES, Outcome, State, Suite, Trial
 from dse.study.objectives import knee, pareto_front
+from dse.study.space import hardware_at
 from dse.study.storage.journal import Journal
 from simulator.errors import InputError, nearest_choice
 from simulator.hardware import Hardware
@@ -84,7 +85,7 @@ class Study:
         """The design of a trial, by default the best."""
         if trial is None and (trial := self.best) is None:
             raise InputError(f"{self.folder}: {self.why_infeasible}")
-        return self.experiment.hardware.replace(**dict(self._record(trial).point))
+        return hardware_at(self.experiment.hardware, self._record(trial).point)
 
     def value(self, trial: int, metric: str) -> float:
         """A metric as `minimize` and `limits` name it; infinite where the trial has none."""

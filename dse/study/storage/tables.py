@@ -7,6 +7,7 @@ import pyarrow as pa
 from dse.experiment import Experiment
 from dse.metrics import Source, metrics_from
 from dse.study.evaluation import COMBINED_METRICS, PAIR_FIGURES, Trial
+from dse.study.space import hardware_at
 from simulator.keys import KEYS
 
 _ARROW_TYPES = {int: pa.int64(), float: pa.float64(), str: pa.string(), bool: pa.bool_()}
@@ -15,7 +16,7 @@ _COUNTS = ("cycles", "macs", "dram_bytes")
 
 def trials_table(experiment: Experiment, trials: Sequence[Trial]) -> pa.Table:
     """A row for each trial. The keys that the space varies come before the metrics, and the fixed ones after."""
-    designs = [experiment.hardware.replace(**dict(trial.point)) for trial in trials]
+    designs = [hardware_at(experiment.hardware, trial.point) for trial in trials]
     hardware = {
         key: pa.array([getattr(design, key) for design in designs], _ARROW_TYPES[KEYS[key].type]) for key in KEYS
     }

@@ -9,6 +9,7 @@ from dse.metrics import model_metrics
 from dse.names import safe_name
 from dse.study.evaluation import State, Trial
 from dse.study.search.loop import planned_trials
+from dse.study.space import hardware_at
 from dse.study.storage.folder import BEST, EXPERIMENT, REPORT
 from dse.study.storage.results import Study
 from simulator.keys import MAIN_KEYS
@@ -34,7 +35,7 @@ class Summary(NamedTuple):
 
 def trial_record(experiment: Experiment, study_id: str, trial: Trial) -> RunRecord:
     outcome = trial.outcome
-    hardware = experiment.hardware.replace(**dict(trial.point))
+    hardware = hardware_at(experiment.hardware, trial.point)
     metrics = dict(outcome.metrics)
     for model, pair in outcome.pairs.items():
         known = ((name, pair.figures.get(name)) for name in model_metrics())
