@@ -28,7 +28,7 @@ def warm_up() -> None:
     with FileLock(folder / "lock") if folder else contextlib.nullcontext():
         if not (ready and ready.exists()):
             once = "this happens once" if folder else "set DSE_CACHE_DIR to a writable folder to keep it"
-            print(f"dse: compiling the simulator, which takes about 20 s; {once}", file=sys.stderr, flush=True)
+            print(f"dse: compiling the simulator, which takes about half a minute; {once}", file=sys.stderr, flush=True)
         _run_a_tiny_model()
         if ready:
             ready.touch()
