@@ -79,6 +79,12 @@ def has_epilogue(kernel: Record) -> bool:
 
 
 @inlined
+def positions_of(size: np.ndarray) -> int:
+    """The output positions of a kernel or a tile, from its size along each axis."""
+    return size[BATCH] * size[HEIGHT] * size[WIDTH]
+
+
+@inlined
 def taps_of(kernel: Record) -> int:
     """The points of the sliding window."""
     return kernel.window[0] * kernel.window[1]

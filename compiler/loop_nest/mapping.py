@@ -39,11 +39,8 @@ MAPPING = record_type(
         ("buffer_count", "i8", SLOT_COUNT),
         ("footprint_bytes", "i8"),
         ("estimate", "f8"),
-        (
-            "keeps",
-            "u1",
-            KEPT_SLOT_COUNT,
-        ),  # Loaded in the first iteration of the loops that do not change it, and then reused.
+        # Loaded in the first iteration of the loops that do not change it, and then reused.
+        ("keeps", "u1", KEPT_SLOT_COUNT),
         ("staged", "u1", KEPT_SLOT_COUNT),  # Kept, and loaded whole before the first step.
         ("on_vector", "?"),
     ],

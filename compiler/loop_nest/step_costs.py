@@ -7,16 +7,15 @@ import numpy as np
 
 from compiler.loop_nest.kernel import (
     ATTENTION,
-    BATCH,
     CHANNEL,
     GROUP,
-    HEIGHT,
     INPUT,
     MATRIX,
     REDUCTION,
     STREAM,
     WEIGHT,
     WIDTH,
+    positions_of,
     taps_of,
 )
 from simulator.support.jit import inlined
@@ -51,7 +50,7 @@ def least_compute_cycles(machine: Record, kernel: Record) -> tuple[float, float]
     the two is a bound.
     """
     size, cores = kernel.size, machine.cores
-    groups, positions, reduction = size[GROUP], size[BATCH] * size[HEIGHT] * size[WIDTH], size[REDUCTION]
+    groups, positions, reduction = size[GROUP], positions_of(size), size[REDUCTION]
     elements = vector_elements(kernel) / cores
     fused_ops = least_vector_cycles(machine, elements, kernel.simple_ops, kernel.special_ops)
     if kernel.kind == ATTENTION:
@@ -74,7 +73,7 @@ def least_compute_cycles(machine: Record, kernel: Record) -> tuple[float, float]
 def vector_elements(kernel: Record) -> float:
     """What the kernel's `simple_ops` and `special_ops` are done on: its outputs or, in attention, its scores."""
     size = kernel.size
-    rows = float(size[GROUP] * size[BATCH] * size[HEIGHT] * size[WIDTH])
+    rows = float(size[GROUP] * positions_of(size))
     return rows * size[REDUCTION if kernel.kind == ATTENTION else CHANNEL]
 
 

@@ -38,9 +38,9 @@ from compiler.lowering.emit import (
     Emitter,
     address,
     completes_sum,
-    emit_load,
     emit_matmul,
     emit_store,
+    emit_tile_load,
     emit_vector,
     last_computed,
     last_scored,
@@ -91,8 +91,7 @@ def _load(emitter: Emitter, count: int, row: int) -> int:
     ):
         if loads:
             size_bytes = tile_bytes(kernel, slot, elements)
-            cycles = transfer_cycles(machine, kernel, slot, size_bytes, run)
-            count = emit_load(emitter, count, row, slot, ring_index, size_bytes, cycles, (queries_free, values_free))
+            count = emit_tile_load(emitter, count, row, slot, ring_index, size_bytes, run, (queries_free, values_free))
     return count
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compiler.loop_nest.kernel import REDUCTION, SLOT_COUNT
+from compiler.loop_nest.kernel import REDUCTION, SLOT_COUNT, transfer_cycles
 from simulator.program import LOAD, MATMUL, NONE, STORE, VECTOR, set_dependencies, write_command
 from simulator.support.jit import inlined
 from simulator.support.records import Record
@@ -95,6 +95,24 @@ def emit_load(
     command.operand_slot, command.size_bytes, command.target = slot, size_bytes, address(emitter, slot, ring_index)
     set_dependencies(command, after[0], after[1])
     return count + 1
+
+
+@inlined
+def emit_tile_load(
+    emitter: Emitter,
+    count: int,
+    row: int,
+    slot: int,
+    ring_index: int,
+    size_bytes: int,
+    run: int,
+    after: tuple[int, int],
+) -> int:
+    """Loads a tile of an operand that lies in DRAM in runs of `run` elements."""
+    if size_bytes == 0:
+        return count
+    cycles = transfer_cycles(emitter.machine, emitter.kernel, slot, size_bytes, run)
+    return emit_load(emitter, count, row, slot, ring_index, size_bytes, cycles, after)
 
 
 @inlined

@@ -37,6 +37,7 @@ from compiler.loop_nest.kernel import (
     input_extent,
     input_tile,
     output_tile,
+    positions_of,
     tile_bytes,
     transfer_cycles,
     weight_tile,
@@ -54,6 +55,7 @@ from compiler.lowering.emit import (
     emit_load,
     emit_matmul,
     emit_store,
+    emit_tile_load,
     emit_vector,
     last_computed,
     last_finished,
@@ -169,33 +171,24 @@ def _load_operands(emitter: Emitter, count: int, row: int, staged: bool, buffers
         input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs), tile_bytes(kernel, WEIGHT, weights)
     if staged:  # The whole operand comes, so it is read in the order in which it lies.
         input_run = weight_run = UNBROKEN
+    after = (buffers_free, NONE)
     if tile.loads[WEIGHT] and mapping.staged[WEIGHT] == staged:
-        count = _load_tile(emitter, count, row, WEIGHT, tile.ring_index[WEIGHT], weight_bytes, weight_run, buffers_free)
+        count = emit_tile_load(emitter, count, row, WEIGHT, tile.ring_index[WEIGHT], weight_bytes, weight_run, after)
     if tile.loads[INPUT] and mapping.staged[INPUT] == staged:
-        count = _load_tile(emitter, count, row, INPUT, tile.ring_index[INPUT], input_bytes, input_run, buffers_free)
+        count = emit_tile_load(emitter, count, row, INPUT, tile.ring_index[INPUT], input_bytes, input_run, after)
     return count
 
 
 @inlined
 def _load_epilogue_inputs(emitter: Emitter, count: int, row: int, buffers_free: int) -> int:
-    kernel, tile = emitter.kernel, emitter.tiles[row]
+    kernel, tile, after = emitter.kernel, emitter.tiles[row], (buffers_free, NONE)
     if tile.loads[PER_CHANNEL]:
         size_bytes = tile_bytes(kernel, PER_CHANNEL, tile.size[GROUP] * tile.size[CHANNEL])
         ring_index = tile.ring_index[PER_CHANNEL]
-        count = _load_tile(emitter, count, row, PER_CHANNEL, ring_index, size_bytes, UNBROKEN, buffers_free)
+        count = emit_tile_load(emitter, count, row, PER_CHANNEL, ring_index, size_bytes, UNBROKEN, after)
     elements, run = _outputs(kernel, tile)
     size_bytes = tile_bytes(kernel, ELEMENTWISE_INPUT, elements)
-    return _load_tile(emitter, count, row, ELEMENTWISE_INPUT, tile.output_number, size_bytes, run, buffers_free)
-
-
-@inlined
-def _load_tile(
-    emitter: Emitter, count: int, row: int, slot: int, ring_index: int, size_bytes: int, run: int, buffer_free: int
-) -> int:
-    if size_bytes == 0:
-        return count
-    cycles = transfer_cycles(emitter.machine, emitter.kernel, slot, size_bytes, run)
-    return emit_load(emitter, count, row, slot, ring_index, size_bytes, cycles, (buffer_free, NONE))
+    return emit_tile_load(emitter, count, row, ELEMENTWISE_INPUT, tile.output_number, size_bytes, run, after)
 
 
 @inlined
@@ -203,7 +196,13 @@ def _compute(emitter: Emitter, count: int, row: int, loaded: Loaded) -> int:
     """The step's one command on the array or the vector unit and, after the array's last, the epilogue."""
     machine, kernel, mapping, tile = emitter.machine, emitter.kernel, emitter.mapping, emitter.tiles[row]
     cycles = compute_cycles(
-        machine, kernel, mapping.on_vector, tile.size[GROUP], _positions(tile), tile.size[CHANNEL], tile.size[REDUCTION]
+        machine,
+        kernel,
+        mapping.on_vector,
+        tile.size[GROUP],
+        positions_of(tile.size),
+        tile.size[CHANNEL],
+        tile.size[REDUCTION],
     )
     is_stored = _is_stored(emitter, tile)
     output_free = last_stored(emitter, _previous_tenant(emitter, row)) if is_stored else NONE
@@ -236,7 +235,7 @@ def _multiply(emitter: Emitter, count: int, row: int, cycles: float, operands_lo
     machine, kernel, tile = emitter.machine, emitter.kernel, emitter.tiles[row]
     spilling, starts_sum = emitter.mapping.order == SPILLING, tile.start[REDUCTION] == 0
     writes_output = completes_sum(kernel, tile) and not has_epilogue(kernel)
-    latency = compute_latency_cycles(machine, kernel, _positions(tile), tile.size[CHANNEL], tile.size[REDUCTION])
+    latency = compute_latency_cycles(machine, kernel, positions_of(tile.size), tile.size[CHANNEL], tile.size[REDUCTION])
     command = emit_matmul(emitter, count, row, COMPLETE if writes_output else ACCUMULATE, cycles, latency)
 
     target = address(emitter, OUTPUT if writes_output else ACCUMULATOR, tile.output_number)
@@ -288,11 +287,6 @@ def _is_stored(emitter: Emitter, tile: Record) -> bool:
 @inlined
 def _ring_address(emitter: Emitter, slot: int, tile: Record) -> int:
     return address(emitter, slot, tile.ring_index[slot])
-
-
-@inlined
-def _positions(tile: Record) -> int:
-    return tile.size[BATCH] * tile.size[HEIGHT] * tile.size[WIDTH]
 
 
 @inlined

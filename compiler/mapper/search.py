@@ -117,7 +117,7 @@ def _fill_shortlist(
         channel_count = list_channel_tiles(
             machine, kernel, on_vector, machine.cores // split, most_elements, choices[CHANNEL_FAMILY]
         )
-        # Large tiles first: they are good enough to rule out most_elements of the small ones unseen.
+        # Large tiles first: they are good enough to rule out most of the small ones unseen.
         for position_index in range(position_count - 1, -1, -1):
             positions = choices[POSITION_FAMILY, position_index]
             for channel_index in range(channel_count - 1, -1, -1):

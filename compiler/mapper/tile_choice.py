@@ -19,7 +19,7 @@ The factors of a family are the products of those of its axes.
 
 from typing import NamedTuple
 
-from compiler.loop_nest.kernel import BATCH, CHANNEL, GROUP, HEIGHT, REDUCTION, WIDTH, input_extent
+from compiler.loop_nest.kernel import BATCH, CHANNEL, GROUP, HEIGHT, REDUCTION, WIDTH, input_extent, positions_of
 from compiler.loop_nest.step_costs import compute_cycles
 from simulator.support.arithmetic import ceil_div
 from simulator.support.jit import inlined, internal
@@ -81,7 +81,7 @@ def measure_positions(machine: Record, kernel: Record, on_vector: bool, split: i
 @inlined
 def measure_channels(machine: Record, kernel: Record, on_vector: bool, split: int, choice: Record) -> None:
     """As above. A tile is a part of one group or some whole groups, so only one of the two axes can have an edge."""
-    size, positions = kernel.size, _all_positions(kernel)
+    size, positions = kernel.size, positions_of(kernel.size)
     splits_groups = ceil_div(size[GROUP], choice.outer) >= ceil_div(size[CHANNEL], choice.inner)
     choice.split_axis = GROUP if splits_groups else CHANNEL
     groups = _tile_axis(size[GROUP], choice.outer, split if splits_groups else 1)
@@ -100,7 +100,7 @@ def measure_channels(machine: Record, kernel: Record, on_vector: bool, split: in
 @inlined
 def measure_reduction(machine: Record, kernel: Record, on_vector: bool, choice: Record) -> None:
     """As above. Cores never share a reduction, and its `least_cycles` is that of one core doing the whole layer."""
-    groups, positions, channels = kernel.size[GROUP], _all_positions(kernel), kernel.size[CHANNEL]
+    groups, positions, channels = kernel.size[GROUP], positions_of(kernel.size), kernel.size[CHANNEL]
     tiled = _tile_axis(kernel.size[REDUCTION], choice.inner, 1)
     full_cycles = _cycles(machine, kernel, on_vector, groups, positions, channels, choice.inner)
     edge_cycles = _cycles(machine, kernel, on_vector, groups, positions, channels, tiled.edge)
@@ -157,11 +157,6 @@ def _input_tiles(kernel: Record, axis: int, tile: int) -> float:
     last_start = (tiles - 1) * tile
     ends = input_extent(kernel, axis, 0, tile) + input_extent(kernel, axis, last_start, kernel.size[axis] - last_start)
     return tiles - 2 + ends / _typical_extent(kernel, axis, tile)
-
-
-@inlined
-def _all_positions(kernel: Record) -> int:
-    return kernel.size[BATCH] * kernel.size[HEIGHT] * kernel.size[WIDTH]
 
 
 @internal

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from compiler.loop_nest.kernel import BATCH, CHANNEL, HEIGHT, HOST_TRIP, MATRIX, REDUCTION, WIDTH, taps_of
+from compiler.loop_nest.kernel import CHANNEL, HOST_TRIP, MATRIX, REDUCTION, positions_of, taps_of
 from compiler.loop_nest.step_costs import vector_elements
 from simulator.report import BOUNDS
 from simulator.support.jit import inlined
@@ -43,7 +43,7 @@ def count_activity(machine: Record, kernel: Record, mapping: Record, stats: Reco
         row.vector_ops += elements * kernel.size[REDUCTION] * taps_of(kernel) if kernel.kind == MATRIX else 0.0
     elif kernel.kind != HOST_TRIP:
         row.array_macs = stats.macs
-        m, k, n = tile[BATCH] * tile[HEIGHT] * tile[WIDTH], tile[REDUCTION] * taps_of(kernel), tile[CHANNEL]
+        m, k, n = positions_of(tile), tile[REDUCTION] * taps_of(kernel), tile[CHANNEL]
         per_mac = sram_bytes_per_mac(machine, m, k, n, kernel.input_bits / 8, kernel.weight_bits / 8)
         row.sram_traffic_bytes += stats.macs * per_mac
 
