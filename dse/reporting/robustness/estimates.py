@@ -17,7 +17,7 @@ NEAREST_DISTANCE = 1e-3
 class Estimates:
     def __init__(self, suite: Suite) -> None:
         self._designs = suite.experiment.designs
-        self._model = PriorModel(suite.experiment, suite.workloads, self._designs, suite.languages)
+        self._model = PriorModel(suite)
         self._places: dict[int, int] = {}  # In the columns of `_bounds`, by a design's id.
         self._bounds: dict[str, dict[str, np.ndarray]] = {}
 

@@ -17,7 +17,7 @@ sampler carries no state but the trials, and a resumed study goes on exactly as 
 import math
 import warnings
 from collections import deque
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, nullcontext
 from typing import Any
 
@@ -25,31 +25,25 @@ import optuna
 from optuna.distributions import BaseDistribution, CategoricalDistribution, FloatDistribution, IntDistribution
 from optuna.study import StudyDirection
 
-from compiler.workload import Workload
 from dse.axes import Linked, Point, is_numeric
 from dse.experiment import Experiment
 from dse.expressions.margins import TINY
 from dse.question import Constraint
 from dse.study.evaluation import Outcome, State, Suite, Trial
-from dse.study.languages import Language
 from dse.study.provenance import batch_size_of
 from dse.study.space import draw
 
 SMALLEST_POPULATION = 24
 
 
-def make_sampler(
-    experiment: Experiment,
-    workloads: Mapping[str, Sequence[Workload]],
-    seed: int,
-    languages: Mapping[str, Language] = {},
-) -> optuna.samplers.BaseSampler:
+def make_sampler(suite: Suite, seed: int) -> optuna.samplers.BaseSampler:
     """The sampler of one batch."""
+    experiment = suite.experiment
     match experiment.sampler:
         case "auto":
             from dse.study.search.guided.sampler import GuidedSampler
 
-            return GuidedSampler(experiment, workloads, batch_size_of(experiment), seed, languages)
+            return GuidedSampler(suite, seed)
         case "tpe":
             return optuna.samplers.TPESampler(seed=seed)
         case "gp":
@@ -65,7 +59,7 @@ class OptunaProposer:
 
     def __init__(self, suite: Suite, done: Sequence[Trial]) -> None:
         self._experiment = experiment = suite.experiment
-        self._workloads, self._languages, self._rates = suite.workloads, suite.languages, suite.rates
+        self._suite, self._rates = suite, suite.rates
         self._batch_size = batch_size_of(experiment)
         self._axes = {key: _index_distribution(experiment.space[key]) for key in sorted(experiment.space)}
         self._index_of = {key: {value: i for i, value in enumerate(axis)} for key, axis in experiment.space.items()}
@@ -78,16 +72,17 @@ class OptunaProposer:
             self._renew_sampler()
             for start in range(0, self._told, self._batch_size):
                 batch = done[start : start + self._batch_size]
-                for asked, trial in zip(list(map(self._ask_again, batch)), batch, strict=True):
+                for asked, trial in zip([self._ask_for(each.point) for each in batch], batch, strict=True):
                     self._tell(asked, trial.outcome)
 
-    def ask(self) -> list[Point]:
+    def ask(self, wanted: Sequence[Point] = ()) -> list[Point]:
+        """The batch starts with the untried points `wanted`, which must be the same when it is asked again."""
         self._renew_sampler()
-        space = self._experiment.space
+        space, count = self._experiment.space, min(self._batch_size, self._experiment.trials - self._told)
         with _quietly(), _one_torch_thread() if self._experiment.sampler == "gp" else nullcontext():
             # A batch that was cut short is asked from its start: later points depend on the earlier ones.
-            for _ in range(min(self._batch_size, self._experiment.trials - self._told)):
-                self._asked.append(self._study.ask(self._axes))
+            self._asked.extend(map(self._ask_for, wanted[:count]))
+            self._asked.extend(self._study.ask(self._axes) for _ in range(count - len(self._asked)))
         points = [tuple((key, space[key][asked.params[key]]) for key in self._axes) for asked in self._asked]
         self._proposed = points
         if (designs := self._experiment.designs).exclusions:
@@ -110,7 +105,7 @@ class OptunaProposer:
                 if not is_as_asked:
                     for unused in asked:
                         self._study.tell(unused, state=optuna.trial.TrialState.FAIL)
-                    asked = list(map(self._ask_again, self._untold))
+                    asked = [self._ask_for(untold.point) for untold in self._untold]
                 for each, untold in zip(asked, self._untold, strict=True):
                     self._tell(each, untold.outcome)
             self._told += self._batch_size
@@ -118,11 +113,11 @@ class OptunaProposer:
 
     def _renew_sampler(self) -> None:
         seed = draw(self._experiment.seed, self._told, 2**32)
-        self._study.sampler = make_sampler(self._experiment, self._workloads, seed, self._languages)
+        self._study.sampler = make_sampler(self._suite, seed)
 
-    def _ask_again(self, trial: Trial) -> optuna.Trial:
-        """Enters a recorded trial's point, without sampling."""
-        self._study.enqueue_trial({key: self._index_of[key][value] for key, value in trial.point})
+    def _ask_for(self, point: Point) -> optuna.Trial:
+        """Enters a point without sampling."""
+        self._study.enqueue_trial({key: self._index_of[key][value] for key, value in point})
         asked = self._study.ask(self._axes)
         if isinstance(sampler := self._study.sampler, optuna.samplers.BaseGASampler):
             # A genetic sampler notes in the study which generation a trial is of, and who its parents are.

@@ -1,14 +1,10 @@
 """Chooses the designs of a batch: gathers candidates, forecasts them, and takes the most promising in turn."""
 
-from collections.abc import Mapping, Sequence
-
 import numpy as np
 
-from compiler.workload import Workload
 from dse.designs import Designs
-from dse.experiment import Experiment
 from dse.expressions.tree import Name, Tree
-from dse.study.languages import Language
+from dse.study.evaluation import Suite
 from dse.study.search.guided.acquisition import RULED_OUT, Acquisition
 from dse.study.search.guided.forecast import Forecast, fit_forecast
 from dse.study.search.guided.fronts import improvement
@@ -38,15 +34,10 @@ TIMES = ("latency_s", "p99_latency_s", "cycles", "fps")  # Many designs are equa
 class Planner:
     """All that it keeps follows from the experiment and the trials."""
 
-    def __init__(
-        self,
-        experiment: Experiment,
-        workloads: Mapping[str, Sequence[Workload]],
-        languages: Mapping[str, Language] = {},
-    ) -> None:
-        self._experiment = experiment
+    def __init__(self, suite: Suite) -> None:
+        self._experiment = experiment = suite.experiment
         self.designs = designs = Designs(experiment)
-        self._model = model = PriorModel(experiment, workloads, designs, languages)
+        self._model = model = PriorModel(suite)
         designs.shortfall = model.shortfall
 
         def typical(tree: Tree) -> np.ndarray:

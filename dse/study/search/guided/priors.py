@@ -11,13 +11,12 @@ from compiler.preparation import PreparedSummary, summary_of, target_of
 from compiler.roofline import MODEL_BOUNDS, roofline_of
 from compiler.workload import Workload
 from dse.axes import Design, values_by_setting, workload_name
-from dse.designs import Designs
-from dse.experiment import Experiment
 from dse.expressions.margins import TINY
 from dse.expressions.tree import Name, Tree
 from dse.figures import ACTIVITY, Figures, priced
 from dse.metrics import METRICS
-from dse.study.languages import Language, request_of
+from dse.study.evaluation import Suite
+from dse.study.languages import request_of
 from dse.study.search.guided.goals import LOAD
 from dse.study.search.guided.token_priors import TokenPrior
 from simulator.errors import InputError
@@ -37,15 +36,9 @@ class Priors(NamedTuple):
 
 
 class PriorModel:
-    def __init__(
-        self,
-        experiment: Experiment,
-        workloads: Mapping[str, Sequence[Workload]],
-        designs: Designs,
-        languages: Mapping[str, Language] = {},
-    ) -> None:
-        self._languages = languages
-        self._experiment, self._workloads, self._designs = experiment, workloads, designs
+    def __init__(self, suite: Suite) -> None:
+        self._experiment = experiment = suite.experiment
+        self._workloads, self._languages, self._designs = suite.workloads, suite.languages, experiment.designs
         # Preparing a workload takes as long as many trials, so one core with every searched switch at its best stands
         # for all.
         self._stand_in = {"cores": 1}

@@ -2,7 +2,6 @@
 
 import functools
 from collections import deque
-from collections.abc import Mapping, Sequence
 from typing import Any
 from weakref import WeakKeyDictionary
 
@@ -12,9 +11,8 @@ from optuna.distributions import BaseDistribution
 from optuna.trial import FrozenTrial
 from threadpoolctl import ThreadpoolController
 
-from compiler.workload import Workload
-from dse.experiment import Experiment
-from dse.study.languages import Language
+from dse.study.evaluation import Suite
+from dse.study.provenance import batch_size_of
 from dse.study.search.guided.planner import Planner
 
 MOST_PLANNED = 64  # A larger batch is planned in parts.
@@ -27,16 +25,8 @@ _thread_pools = functools.cache(ThreadpoolController)
 class GuidedSampler(optuna.samplers.BaseSampler):
     """Proposes one batch, for a study that is laid out as `dse.study.search.optuna_samplers` describes."""
 
-    def __init__(
-        self,
-        experiment: Experiment,
-        workloads: Mapping[str, Sequence[Workload]],
-        batch_size: int,
-        seed: int,
-        languages: Mapping[str, Language] = {},
-    ) -> None:
-        self._experiment, self._workloads, self._batch_size = experiment, workloads, batch_size
-        self._languages = languages
+    def __init__(self, suite: Suite, seed: int) -> None:
+        self._suite = suite
         self._random = np.random.default_rng(seed)
         self._planned: deque[dict[str, int]] = deque()
         self._params: dict[int, dict[str, int]] = {}  # By trial number.
@@ -61,9 +51,9 @@ class GuidedSampler(optuna.samplers.BaseSampler):
     def _plan(self, study: optuna.Study, trial: FrozenTrial) -> None:
         with _thread_pools().limit(limits=1, user_api="blas"):  # Sums round differently with the number of threads.
             if study not in _planners:
-                _planners[study] = Planner(self._experiment, self._workloads, self._languages)
+                _planners[study] = Planner(self._suite)
             planner = _planners[study]
             running = planner.history.read(study.get_trials(deepcopy=False)[: trial.number])
-            count = min(max(self._batch_size - len(self._params), 1), MOST_PLANNED)
+            count = min(max(batch_size_of(self._suite.experiment) - len(running), 1), MOST_PLANNED)
             rows = planner.plan(count, running, self._random)
         self._planned.extend(dict(zip(planner.designs.keys, row, strict=True)) for row in rows.tolist())

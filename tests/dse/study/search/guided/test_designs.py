@@ -5,6 +5,7 @@ import pytest
 
 from dse.designs import Designs
 from dse.expressions.tree import Name
+from dse.study.evaluation import Suite
 from dse.study.search.guided.priors import PriorModel
 from simulator.cost.area import area_mm2
 from simulator.hardware import Hardware
@@ -38,7 +39,7 @@ def test_many_designs_at_once_get_the_area_and_floor_of_each_alone(tmp_path, com
     square, thin = np.array([[latency_floor_s(workload, chip) for chip in chips] for workload in workloads.values()])
     combined = {"mean": (square + 3 * thin) / 4, "geomean": (square * thin**3) ** 0.25, "worst": np.fmax(square, thin)}
     names = [Name("latency_s"), Name("latency_s", "thin")]
-    values = PriorModel(experiment, suite.workloads, designs).of(rows, {name: name for name in names}).values
+    values = PriorModel(Suite(experiment, suite.workloads)).of(rows, {name: name for name in names}).values
     assert values[names[0]] == pytest.approx(combined[combine])
     assert values[names[1]] == pytest.approx(thin)
 
@@ -50,7 +51,7 @@ def test_the_prior_of_energy_and_of_busy_shares_is_a_count_made_by_hand(tmp_path
     chip = Hardware(launch_ns=0, dram_latency_ns=0, dram_efficiency=1, **prices)
     experiment = small_experiment(tmp_path, names=["layer"], hardware=chip, space={"dram_gb_s": (16.0, 1000.0)})
     designs, energy = Designs(experiment), Name("energy_j")
-    priors = PriorModel(experiment, {"layer": [workload]}, designs).of(designs.everything(), {energy: energy})
+    priors = PriorModel(Suite(experiment, {"layer": [workload]})).of(designs.everything(), {energy: energy})
 
     macs, results, dram_bytes = 1000 * 64 * 32, 1000 * 32, 1000 * 64 + 64 * 32 + 1000 * 32
     sram_bytes = 2 * dram_bytes + macs / 32 + macs / 32 * 2 * 4  # An input feeds 32 columns, and 32 rows feed a sum.

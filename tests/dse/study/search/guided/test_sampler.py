@@ -9,9 +9,10 @@ from threadpoolctl import threadpool_limits
 from compiler.workload import Workload
 from dse.experiment import Serving
 from dse.study import StudyError
-from dse.study.evaluation import Outcome, Pair, State, Suite
+from dse.study.evaluation import Outcome, Pair, State, Suite, Trial
 from dse.study.objectives import pareto_front
 from dse.study.search.loop import search
+from dse.study.search.optuna_samplers import OptunaProposer
 from dse.study.space import grid_points
 from tests.dse.study.studies import product, small_experiment, suite_of
 
@@ -196,3 +197,16 @@ def test_once_no_faster_design_can_meet_a_power_limit_the_trials_go_to_runners_u
     }
     trials = trials_of(suite, space=space, limits=limits, trials=80)
     assert sum(trial.outcome.meets(limits) for trial in trials[40:]) >= 30
+
+
+def test_wanted_points_start_a_batch_and_the_sampler_does_not_repeat_them(suite, everything):
+    wanted = OptunaProposer(suite, ()).ask()[1::-1]  # Those that it would choose itself.
+    points = OptunaProposer(suite, ()).ask(wanted)
+    assert points[:2] == wanted
+    assert len(set(points)) == 4
+    assert OptunaProposer(suite, [Trial(0, points[0], everything[points[0]])]).ask(wanted) == points[1:]
+
+
+def test_a_batch_of_wanted_points_needs_no_planning(suite, everything):
+    wanted = [point for point, outcome in everything.items() if outcome.meets(suite.experiment.limits)][:4]
+    assert OptunaProposer(Suite(suite.experiment, workloads={}), ()).ask(wanted) == wanted
