@@ -76,14 +76,19 @@ class Designs:
         indices = [[at[value] for at, (_, value) in zip(self._index_of, point, strict=True)] for point in points]
         return np.array(indices, np.int64).reshape(len(points), len(self.keys))
 
-    def groups(self, rows: np.ndarray, with_models: bool = True) -> Iterator[tuple[np.ndarray, Design]]:
-        """The indices in `rows` that share their named choices, with a design whose other axes are arrays."""
-        named, experiment = self._named if with_models else self._of_chip, self._experiment
+    def groups(
+        self, rows: np.ndarray, with_models: bool = True, named: Sequence[int] = ()
+    ) -> Iterator[tuple[np.ndarray, Design]]:
+        """The indices in `rows` that share their named choices, with a design whose other axes are arrays.
+
+        The axes in `named` count as such choices too.
+        """
+        named, experiment = sorted({*named, *(self._named if with_models else self._of_chip)}), self._experiment
         choices = (rows[:, named] * self._strides[named].astype(np.int64)).sum(axis=1)
         for choice in np.unique(choices) if named else choices[:1]:
             indices = np.flatnonzero(choices == choice)
             settings = settings_of((self.keys[axis], self.axes[axis][rows[indices[0], axis]]) for axis in named)
-            others = (axis for axis in range(len(self.keys)) if axis not in self._named)
+            others = (axis for axis in range(len(self.keys)) if axis not in self._named and axis not in named)
             arrays = {self.keys[axis]: self.values[axis][rows[indices, axis]] for axis in others}
             hardware = experiment.hardware.with_arrays(**hardware_keys(settings), **arrays)
             yield indices, Design(hardware, models_with(experiment.models, settings))

@@ -94,6 +94,7 @@ class Experiment:
     metrics: Mapping[str, str | Callable[[Any], float]] = field(default_factory=dict)  # The user's own, by name.
     maximize: tuple[str, ...] = ()
     constraints: tuple[str, ...] = ()
+    stop_at_gap: float | None = None  # The study ends once no design can be better by more than this share.
 
     def __post_init__(self) -> None:
         """A linked axis may be given as dicts, and a metric as a plain function."""

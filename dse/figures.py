@@ -16,6 +16,7 @@ from dse.expressions.tree import Name, Tree, evaluate
 from dse.metrics import METRICS, Source
 from dse.question.names import MODEL_SETTINGS
 from simulator.cost.area import area_by_unit_mm2
+from simulator.cost.elementwise import is_plain
 from simulator.cost.energy import energy_by_unit_j, idle_power_w, link_power_w
 from simulator.cost.limits import is_buildable
 from simulator.cost.price import cost_by_part_usd
@@ -101,8 +102,8 @@ class Figures:
     def named(self, name: Name) -> Any:
         if name not in self._known:
             value = self._of_model(name.owner, name.name) if name.owner else self._of_suite(name.name)
-            is_plain = isinstance(value, float | str)
-            self._known[name] = value if is_plain else np.asarray(value, float) if np.ndim(value) else float(value)
+            is_ready = isinstance(value, float | str)
+            self._known[name] = value if is_ready else np.asarray(value, float) if np.ndim(value) else float(value)
         return self._known[name]
 
     def is_met(self) -> Any:
@@ -279,11 +280,11 @@ class _View:
 
 def _sum(values: Iterable[Any]) -> Any:
     values = list(values)
-    return sum(values) if any(isinstance(value, np.ndarray) for value in values) else math.fsum(values)
+    return math.fsum(values) if all(map(is_plain, values)) else sum(values)
 
 
 def _most(values: Iterable[Any]) -> Any:
     values = list(values)
-    if any(isinstance(value, np.ndarray) for value in values):
+    if not all(map(is_plain, values)):
         return functools.reduce(np.maximum, values)
     return math.nan if any(map(math.isnan, values)) else max(values)

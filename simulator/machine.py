@@ -40,6 +40,7 @@ MACHINE = record_type(
         ("narrow_tile_slowdown", "f8"),
         ("strided_slowdown", "f8"),
         ("shift_cycles", "f8"),  # Of a stationary block, in or out.
+        ("drain_cycles", "i8"),
         # The vector unit of a core.
         ("lanes", "i8"),
         ("simple_op_cycles", "f8"),
@@ -84,20 +85,20 @@ _in_order = itemgetter(*MACHINE.names or ())
 
 
 def machine_of(hardware: Hardware) -> Record:
-    return np.array([_in_order(_fields(hardware))], MACHINE)[0]
+    return np.array([_in_order(machine_fields(hardware))], MACHINE)[0]
 
 
 def machines_of(designs: Hardware) -> np.ndarray:
     """A record for each of many designs, given as one `Hardware` whose numbers and switches may be arrays."""
-    fields = _fields(designs)
+    fields = machine_fields(designs)
     machines = np.zeros(max(map(np.size, fields.values())), MACHINE)
     for name, values in fields.items():
         machines[name] = values
     return machines
 
 
-def _fields(hardware: Hardware) -> dict[str, Any]:
-    """It branches on no number or switch, so that they may be arrays."""
+def machine_fields(hardware: Hardware) -> dict[str, Any]:
+    """It branches on no number or switch, so that they may be arrays or intervals."""
     mapper_fields = _mapper_fields(hardware, hardware.sram_kib * 1024, hardware.dram_type == "flash")
     return _chip_fields(hardware) | _link_fields(hardware, hardware.clock_mhz / 1000) | mapper_fields
 
@@ -135,6 +136,7 @@ def _chip_fields(chip: MachineConfig) -> dict[str, Any]:
         "narrow_tile_slowdown": chip.narrow_tile_slowdown,
         "strided_slowdown": chip.strided_slowdown,
         "shift_cycles": chip.array_rows * (1 / chip.weight_rows_per_cycle) + further_shift_cycles,
+        "drain_cycles": chip.array_rows + chip.array_cols - 2,
         "lanes": chip.vector_lanes,
         "simple_op_cycles": 1 / chip.vector_efficiency,
         "special_op_cycles": chip.special_op_cycles / chip.vector_efficiency,

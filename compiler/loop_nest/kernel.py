@@ -245,6 +245,11 @@ def _run(kernel: Record, slot: int, groups: int, rows: int, all_rows: bool, colu
 
 def least_bytes(kernels: np.ndarray) -> np.ndarray:
     """What each kernel moves if every operand that is not resident crosses the bus once."""
+    return (least_elements(kernels) * kernels["dram_bytes_each"]).sum(axis=1)
+
+
+def least_elements(kernels: np.ndarray) -> np.ndarray:
+    """[kernel, slot that DRAM serves]: the elements that it reads or writes, each counted once."""
     groups, batch, height, width, channels, reduction = kernels["size"].astype(float).T
     window, positions, image = kernels["window"], batch * height * width, _least_pixels(kernels)
     outputs = positions * channels
@@ -253,7 +258,7 @@ def least_bytes(kernels: np.ndarray) -> np.ndarray:
     attention = [positions, kernels["visible_keys"], kernels["visible_keys"], kernels["visible_scores"], positions]
     stream = [positions, *np.zeros((3, len(kernels))), positions]
     elements = np.select([kernels["kind"] == MATRIX, kernels["kind"] == ATTENTION], [matrix, attention], stream)
-    return groups * (elements * kernels["dram_bytes_each"].T).sum(axis=0)
+    return (groups * elements).T
 
 
 def _least_pixels(kernels: np.ndarray) -> np.ndarray:

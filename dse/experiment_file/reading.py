@@ -68,6 +68,18 @@ def _format_of(resolved: Node) -> int:
     return int(plain_data(node))
 
 
+_GAP = quantity_field(
+    "Ends the study once no design can be better by more than this, such as 1%.", "share", allow_zero=True
+)
+
+
+def _read_gap(node: Node) -> float:
+    gap = _GAP.read(node)
+    if gap >= 1:
+        raise node.error(f"must be below 100%, not {gap:.0%}; write a share with its sign, such as 2%")
+    return gap
+
+
 def _unread(node: Node) -> Node:
     """For keys that can be read only once others are known."""
     return node
@@ -87,6 +99,7 @@ EXPERIMENT_FIELDS = {
     "combine": choice_field("How the models' figures become the suite's.", COMBINERS),
     "sampler": choice_field("How the next designs are chosen.", SAMPLERS),
     "trials": whole_field("Designs to try. By default 100, or every point of a grid.", 1, MAX_TRIALS),
+    "stop_at_gap": Field(_read_gap, _GAP.schema),
     "seed": whole_field("The same seed gives the same trials.", 0, 2**32 - 1),
     "batch_size": whole_field("Trials asked of the sampler at a time.", 1, 100_000),
     "pair_timeout_s": quantity_field("The time that one model on one design may take.", "s", high=10**6),

@@ -28,6 +28,7 @@ def experiment_to_dict(experiment: Experiment) -> dict[str, Any]:
             "combine": experiment.combine,
             "sampler": experiment.sampler,
             "trials": experiment.trials,
+            "stop_at_gap": experiment.stop_at_gap,
             "seed": experiment.seed,
             "batch_size": experiment.batch_size,
             "pair_timeout_s": experiment.pair_timeout_s,

@@ -5,9 +5,14 @@ from typing import Any
 import numpy as np
 
 
+def is_plain(value: Any) -> bool:
+    """Whether it is one number, and no array or interval."""
+    return not getattr(value, "ndim", 0)
+
+
 def at_least(value: Any, low: Any) -> Any:
-    return np.maximum(value, low) if isinstance(value, np.ndarray) or isinstance(low, np.ndarray) else max(value, low)
+    return max(value, low) if is_plain(value) and is_plain(low) else np.maximum(value, low)
 
 
 def at_most(value: Any, high: float) -> Any:
-    return np.minimum(value, high) if isinstance(value, np.ndarray) else min(value, high)
+    return min(value, high) if is_plain(value) else np.minimum(value, high)

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from simulator.cost.area import area_mm2
+from simulator.cost.elementwise import is_plain
 from simulator.cost.links import may_have_links, port_gb_s
 from simulator.cost.technology import Technology, technology_of
 from simulator.hardware import Hardware
@@ -23,7 +24,7 @@ def energy_by_unit_j(
         "clock": (activity["cycles"], technology.clock_pj_per_mm2 * die_mm2),
         "static": (activity["cycles"], technology.static_w_per_mm2 * die_mm2 * 1e6 / clock_mhz),
     }
-    if isinstance(technology.noc_pj_per_byte, np.ndarray) or technology.noc_pj_per_byte:
+    if not is_plain(technology.noc_pj_per_byte) or technology.noc_pj_per_byte:
         counts_and_prices_pj["noc"] = (activity["noc_bytes"], technology.noc_pj_per_byte)
     if links_w is not None:
         counts_and_prices_pj["link"] = (activity["cycles"], links_w * 1e6 / clock_mhz)

@@ -85,7 +85,7 @@ def fed_per_mac(machine: Record, m: int, n: int, per_input: float, per_weight: f
 def array_latency_cycles(machine: Record) -> float:
     """From the arrays being free to the result being whole: the load and the drain that other work overlaps."""
     load = _load_cycles(machine) if machine.overlap_weight_load else 0.0
-    return load + (_drain_cycles(machine) if machine.overlap_drain else 0)
+    return load + (machine.drain_cycles if machine.overlap_drain else 0)
 
 
 @inlined
@@ -133,15 +133,10 @@ def _fold_cycles(machine: Record, stream_cycles: float) -> float:
 
 @inlined
 def _own_cycles(machine: Record, stream_cycles: float) -> float:
-    cycles = stream_cycles if machine.overlap_drain else stream_cycles + _drain_cycles(machine)
+    cycles = stream_cycles if machine.overlap_drain else stream_cycles + machine.drain_cycles
     return cycles if machine.overlap_weight_load else cycles + _load_cycles(machine)
 
 
 @inlined
 def _load_cycles(machine: Record) -> float:
     return 0.0 if machine.holds_sums else machine.shift_cycles
-
-
-@inlined
-def _drain_cycles(machine: Record) -> int:
-    return machine.rows + machine.cols - 2

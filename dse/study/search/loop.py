@@ -1,9 +1,10 @@
 """The search loop. It knows neither how points are proposed nor where they are evaluated."""
 
+import math
 import time
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import compress, count, islice, tee
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from dse.axes import Point
 from dse.experiment import Experiment
@@ -11,28 +12,43 @@ from dse.study import StudyError
 from dse.study.evaluation import Evaluator, Outcome, State, Suite, Trial
 from dse.study.space import draw, grid_points, random_points
 
+if TYPE_CHECKING:
+    from dse.study.search.proof.prover import Prover
+
 SWEEPS = {"random": random_points, "grid": grid_points}
 EARLY_TRIALS = 8
 SIFTED_AT_ONCE, FEWEST_KEPT = 1024, 16
 
 
 class Proposer(Protocol):
-    def ask(self) -> Iterable[Point]:
-        """The next points, as many as can be proposed without knowing their outcomes."""
+    def ask(self, wanted: Sequence[Point] = ()) -> Iterable[Point]:
+        """The next points, as many as can be proposed without knowing their outcomes. Those `wanted` come first."""
 
     def tell(self, trial: Trial) -> None:
         """The outcome of the oldest point that has none yet."""
 
 
-def search(suite: Suite, evaluate: Evaluator, done: Sequence[Trial] = ()) -> Iterator[Trial]:
-    """The trials that follow those `done`, in order. They depend on nothing but the experiment and the outcomes."""
+def search(
+    suite: Suite, evaluate: Evaluator, done: Sequence[Trial] = (), prover: "Prover | None" = None
+) -> Iterator[Trial]:
+    """The trials that follow those `done`, in order. They depend on nothing but the experiment and the outcomes.
+
+    A `prover` must have been told those `done`, and is told the rest.
+    """
     number, goal = len(done), planned_trials(suite.experiment)
     known = {trial.point: trial.outcome for trial in done}
     proposer = _proposer_of(suite, done)
-    while number < goal:
-        for point, outcome in _evaluate_once(islice(proposer.ask(), goal - number), evaluate, known):
+    while number < goal and not (prover and prover.has_stopped):
+        most, wanted = goal - number, []
+        if prover and suite.experiment.stop_at_gap is not None:
+            most = min(most, prover.batch_size - number % prover.batch_size)
+            if suite.experiment.sampler == "auto" and not _is_samplers_turn(number // prover.batch_size):
+                wanted = prover.open_points
+        for point, outcome in _evaluate_once(islice(proposer.ask(wanted), most), evaluate, known):
             trial = Trial(number, point, outcome, time.time_ns() // 1_000_000)
             proposer.tell(trial)
+            if prover:
+                prover.tell(trial)
             yield trial
             number += 1
             if number == min(EARLY_TRIALS, goal) and all(seen.state == State.FAILED for seen in known.values()):
@@ -43,6 +59,11 @@ def planned_trials(experiment: Experiment) -> int:
     return (
         min(experiment.trials, experiment.designs.allowed_count) if experiment.sampler == "grid" else experiment.trials
     )
+
+
+def _is_samplers_turn(batch: int) -> bool:
+    """The first batches look for a good design, and ever fewer of the later ones. The rest serve the proof."""
+    return batch < 4 or math.isqrt(batch) ** 2 == batch
 
 
 def _evaluate_once(
@@ -95,7 +116,7 @@ class _Sweep:
     def __init__(self, points: Iterator[Point]) -> None:
         self._points = points
 
-    def ask(self) -> Iterable[Point]:
+    def ask(self, wanted: Sequence[Point] = ()) -> Iterable[Point]:
         return self._points
 
     def tell(self, trial: Trial) -> None:

@@ -1,0 +1,1 @@
+"""What a study can prove of its space, and how quickly."""
