@@ -2,11 +2,13 @@
 
 from functools import cache
 
+from compiler.bounds.workloads import bounds_of
 from compiler.compilation import compile_workload
+from compiler.preparation import target_of
 from compiler.roofline import least_cycles
-from compiler.workload import Buffer, Kind, Op, Role, Work, Workload, dense_view
+from compiler.workload import Buffer, Kind, Op, Role, Workload, dense_view
 from simulator.hardware import Hardware
-from simulator.machine import machine_of
+from simulator.machine import machine_of, machines_of
 from simulator.support.code_cache import compiling_once
 from simulator.support.records import PLAIN_PYTHON
 
@@ -19,8 +21,18 @@ def warm_up() -> None:
             _run_a_tiny_model()
 
 
+def warm_up_bounds() -> None:
+    bounds, machines = bounds_of(_tiny_model(), target_of(Hardware())), machines_of(Hardware())
+    bounds.of_plans(machines)
+    bounds.of_work(machines)
+
+
 def _run_a_tiny_model() -> None:
-    relu = Op("relu", Kind.ELEMENTWISE, (dense_view(0, (1,)),), (dense_view(1, (1,)),), work=Work(1))
-    workload = Workload((Buffer(1, Role.INPUT), Buffer(1, Role.ACTIVATION, is_output=True)), (relu,))
-    compilation = compile_workload(workload, Hardware())
-    least_cycles(workload, compilation.target, machine_of(compilation.hardware))
+    compilation = compile_workload(_tiny_model(), Hardware())
+    least_cycles(compilation.workload, compilation.target, machine_of(compilation.hardware))
+
+
+def _tiny_model() -> Workload:
+    buffers = (Buffer(1, Role.INPUT), Buffer(1, Role.WEIGHT), Buffer(1, Role.ACTIVATION, is_output=True))
+    views = [dense_view(index, (1, 1)) for index in range(len(buffers))]
+    return Workload(buffers, (Op("mm", Kind.MATMUL, tuple(views[:2]), (views[2],)),))

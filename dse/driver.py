@@ -12,7 +12,7 @@ import threading
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from dse.experiment import Experiment
 from dse.experiment_file import load_experiment
@@ -22,15 +22,20 @@ from dse.study import StudyError
 from dse.study.cluster import ray_tasks
 from dse.study.evaluation import Evaluator, Job, JobRunner, Pair, Suite, Trial
 from dse.study.load_suite import load_suite
-from dse.study.search.loop import planned_trials, search
+from dse.study.search.loop import search
+from dse.study.search.proof import Proof
 from dse.study.storage.folder import REPORT, claimed, free_folder, write_results
 from dse.study.storage.journal import Journal
+from dse.study.storage.proof_file import write_proof
 from dse.study.storage.results import Study
 from dse.study.storage.reuse import KnownResults, may_repeat, read_earlier
 from dse.study.tracking.logger_process import MlflowLogger
 from dse.study.warm_up import warming_up
 from simulator.errors import InputError, ModelingWarning, StudyWarning
 from simulator.support.parsing.limits import MAX_TRIALS
+
+if TYPE_CHECKING:
+    from dse.study.search.proof.prover import Prover
 
 MOST_WORKERS = 100_000
 CATCH_UP_AFTER_STOP_S = 8.0
@@ -52,6 +57,9 @@ class Observer:
 
     def trial(self, trial: Trial) -> None:
         pass
+
+    def proved(self, gap: float) -> None:
+        """The gap so far, in a study with a `stop_at_gap`. Otherwise it is infinite."""
 
 
 class Terminated(KeyboardInterrupt):
@@ -127,13 +135,15 @@ def run_observed(
                     return started()(jobs)
 
                 known = KnownResults(suite, journal.trials, earlier) if may_repeat(suite, earlier) else None
-                if len(journal.trials) < planned_trials(suite.experiment):
+                prover = None
+                if not Study.of(journal).is_finished:
                     if not (known and known.has_results):  # Otherwise no worker may be needed at all.
                         started()
                     sparing = known.sparing(run_jobs) if known else run_jobs
-                    _search(
-                        suite, journal, functools.partial(suite.evaluate_points, run_jobs=sparing), observer, logger
-                    )
+                    evaluate = functools.partial(suite.evaluate_points, run_jobs=sparing)
+                    prover = _search(suite, journal, evaluate, observer, logger)
+                observer.stage("Bounding the untried designs")
+                _store_proof(Study.of(journal, suite), prover)
                 observer.stage("Writing the results")
                 study = Study.of(journal, suite, known.reuse if known else None)
                 write_results(study)
@@ -152,6 +162,8 @@ def _experiment_of(source: str | os.PathLike[str] | Experiment, metrics: Mapping
     if not isinstance(source, Experiment):
         return load_experiment(source, metrics)
     experiment = dataclasses.replace(source, metrics={**source.metrics, **metrics})
+    if not (experiment.stop_at_gap is None or 0 <= experiment.stop_at_gap < 1):
+        raise InputError(f"stop_at_gap must be a share from 0 to below 1, such as 0.02, not {experiment.stop_at_gap!r}")
     if lost := experiment.question.lost_metrics:
         raise InputError(f"{lost[0]} needs a Python function that was not stored; give it again with metrics=")
     for remark in experiment.question.remarks:
@@ -159,14 +171,28 @@ def _experiment_of(source: str | os.PathLike[str] | Experiment, metrics: Mapping
     return experiment
 
 
-def _search(suite: Suite, journal: Journal, evaluate: Evaluator, observer: Observer, logger: MlflowLogger) -> None:
+def _search(suite: Suite, journal: Journal, evaluate: Evaluator, observer: Observer, logger: MlflowLogger) -> "Prover":
+    from dse.study.search.proof.prover import Prover
+
     begun = Study.of(journal)
     (begun.folder / REPORT).unlink(missing_ok=True)  # It would be of fewer trials, should this run be stopped.
     observer.searching(begun)
-    for trial in search(suite, evaluate, begun.records):
+    prover = Prover(suite, begun.records)
+    for trial in search(suite, evaluate, begun.records, prover):
         journal.append(trial)
+        observer.proved(prover.gap)
         observer.trial(trial)
         logger.warn_of_trouble()
+    return prover
+
+
+def _store_proof(study: Study, prover: "Prover | None") -> None:
+    try:
+        proof = prover.conclude() if prover else study.proof
+    except Exception as error:  # The trials are safe, and still to be shown and logged.
+        warnings.warn(f"no bound was found: {type(error).__name__}: {error}", StudyWarning, stacklevel=1)
+        proof = Proof(obstacle="no bound")
+    write_proof(study.folder, study.id, len(study.records), proof)
 
 
 def _jobs_at_once(suite: Suite) -> int:

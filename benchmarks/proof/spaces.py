@@ -32,7 +32,9 @@ ENUMERATED = (
     _experiment("ResNet-18, 8 mm²", ["resnet18"], _SMALL, limits={"area_mm2": 8.0}),
     _experiment("MobileNetV2, 3 mm²", ["mobilenet_v2"], _SMALL, limits={"area_mm2": 3.0}),
     _experiment("BERT, 5 mm²", ["bert_base"], _SMALL, limits={"area_mm2": 5.0}),
-    _experiment("BERT, least area for 10 ms", ["bert_base"], _SMALL, minimize=("area_mm2",), limits={"latency_s": 0.01}),
+    _experiment(
+        "BERT, least area for 10 ms", ["bert_base"], _SMALL, minimize=("area_mm2",), limits={"latency_s": 0.01}
+    ),
     _experiment("ResNet-18, 1 W", ["resnet18"], _CLOCKED, limits={"area_mm2": 5.0, "power_w": 1.0}),
     _experiment("ResNet-18, least energy", ["resnet18"], _CLOCKED, minimize=("energy_j",), limits={"latency_s": 0.005}),
     _experiment("ResNet-18, front", ["resnet18"], _SMALL, minimize=("latency_s", "area_mm2")),
@@ -52,6 +54,10 @@ HUGE = (
     _experiment("three CNNs, 8 mm²", _VISION, _FINE, limits={"area_mm2": 8.0}),
     _experiment("three CNNs, 3 mm²", _VISION, _FINE, limits={"area_mm2": 3.0}),
     _experiment(
-        "CNNs and BERT, 15 mm²", ("resnet18", "mobilenet_v2", "bert_base"), _FINE, limits={"area_mm2": 15.0}, combine="geomean"
+        "CNNs and BERT, 15 mm²",
+        ("resnet18", "mobilenet_v2", "bert_base"),
+        _FINE,
+        limits={"area_mm2": 15.0},
+        combine="geomean",
     ),
 )

@@ -36,10 +36,15 @@ def shapes_of(model: ScheduleInput) -> Shapes:
     numbers: dict[tuple[bytes, ...], int] = {}
     fields = [kernels[name] for name in kernels.dtype.names or ()]
     of_kernel = np.array(
-        [numbers.setdefault(tuple(field[row].tobytes() for field in fields), len(numbers)) for row in range(len(kernels))],
+        [
+            numbers.setdefault(tuple(field[row].tobytes() for field in fields), len(numbers))
+            for row in range(len(kernels))
+        ],
         np.int64,
     )
-    return Shapes(kernels[np.unique(of_kernel, return_index=True)[1]], of_kernel, of_kernel[model.kernel_of[0, :, STREAMED]])
+    return Shapes(
+        kernels[np.unique(of_kernel, return_index=True)[1]], of_kernel, of_kernel[model.kernel_of[0, :, STREAMED]]
+    )
 
 
 def tabulate(model: ScheduleInput, shapes: Shapes, rules: Rules, known: TrafficTables) -> BoundTables:
@@ -51,7 +56,11 @@ def tabulate(model: ScheduleInput, shapes: Shapes, rules: Rules, known: TrafficT
     size_bytes[is_tiled] *= np.arange(size_bytes.shape[1]) == PER_CHANNEL
     runs = size_bytes / kernels["longest_run_bytes"].clip(1e-9)
     is_on_bus = kernels["kind"] != HOST_TRIP
-    facts["shape"], facts["size_bytes"], facts["runs"] = shapes.of_kernel, size_bytes.sum(axis=1), runs.sum(axis=1) * is_on_bus
+    facts["shape"], facts["size_bytes"], facts["runs"] = (
+        shapes.of_kernel,
+        size_bytes.sum(axis=1),
+        runs.sum(axis=1) * is_on_bus,
+    )
     facts["padded_bytes"] = np.maximum(size_bytes, runs * rules.burst_bytes).sum(axis=1) * is_on_bus
     facts["resident_bytes"] = (elements * kernels["resident_bytes_each"]).sum(axis=1)
     facts["table"] = np.where(is_tiled, is_tiled.cumsum() - 1, NONE)
@@ -60,7 +69,9 @@ def tabulate(model: ScheduleInput, shapes: Shapes, rules: Rules, known: TrafficT
         if (key := kernels[index].tobytes()) not in known:
             known[key] = traffic_table(kernels[index], rules)
         facts["roomy_bytes"][index], traffic[number] = known[key]
-    return BoundTables(facts, traffic, model.stack_bytes.sum(axis=2).max(axis=1, initial=0), *_distinct_layers(model, is_tiled))
+    return BoundTables(
+        facts, traffic, model.stack_bytes.sum(axis=2).max(axis=1, initial=0), *_distinct_layers(model, is_tiled)
+    )
 
 
 def _distinct_layers(model: ScheduleInput, is_tiled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

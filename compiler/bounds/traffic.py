@@ -189,7 +189,9 @@ def _is_better(traffic: Traffic, row: np.ndarray) -> bool:
 
 @inlined
 def _cost_bytes(traffic: Traffic, column: int) -> float:
-    return traffic.size_bytes if column == PLAIN_BYTES else traffic.padded_bytes + traffic.runs * RUN_COSTS_BYTES[column]
+    return (
+        traffic.size_bytes if column == PLAIN_BYTES else traffic.padded_bytes + traffic.runs * RUN_COSTS_BYTES[column]
+    )
 
 
 @inlined
@@ -223,7 +225,12 @@ def _extent(kernel: Record, axis: int, tile: int) -> int:
 def _pixels_along(kernel: Record, axis: int, trips: int) -> int:
     """Those that the windows touch, and at each cut those that the tiles on both sides of it read."""
     side, outputs = axis - HEIGHT, kernel.size[axis]
-    window, stride, padding, inputs = kernel.window[side], kernel.stride[side], kernel.padding[side], kernel.input_size[side]
+    window, stride, padding, inputs = (
+        kernel.window[side],
+        kernel.stride[side],
+        kernel.padding[side],
+        kernel.input_size[side],
+    )
     if not kernel.reads_halos:
         return outputs * window
     end_padding = max(padding, (outputs - 1) * stride + (window - 1) * kernel.dilation[side] + 1 - padding - inputs)
@@ -263,7 +270,10 @@ def _footprint_bytes(
 ) -> float:
     groups, channels, _, _ = _sizes(kernel, tile.channels)
     # These two are for each term of the sums.
-    pixel_bytes, filter_bytes = groups * kernel.dram_bytes_each[INPUT], groups * taps_of(kernel) * kernel.dram_bytes_each[WEIGHT]
+    pixel_bytes, filter_bytes = (
+        groups * kernel.dram_bytes_each[INPUT],
+        groups * taps_of(kernel) * kernel.dram_bytes_each[WEIGHT],
+    )
     inputs, weights = positions.tile_pixels * pixel_bytes, channels * filter_bytes
     kept, streamed = kernel.size[REDUCTION], reduction.smallest * min(rules.buffer_depth, tile.tiles * reduction.trips)
     if order == KEEPS_BOTH:  # What the inner loop changes stays whole.
@@ -275,19 +285,26 @@ def _footprint_bytes(
 
 
 @inlined
-def _traffic(kernel: Record, rules: Rules, positions: Positions, tile: OutputTile, order: int, reduction: Cut) -> Traffic:
+def _traffic(
+    kernel: Record, rules: Rules, positions: Positions, tile: OutputTile, order: int, reduction: Cut
+) -> Traffic:
     size, (_, _, groups, channels) = kernel.size, _sizes(kernel, tile.channels)
     input_run = weight_run = UNBROKEN  # A staged operand is read in the order in which it lies.
     if not rules.stages:
         terms = ceil_div(size[REDUCTION], reduction.trips)
-        height, width = _extent(kernel, HEIGHT, positions.height.largest), _extent(kernel, WIDTH, positions.width.largest)
+        height, width = (
+            _extent(kernel, HEIGHT, positions.height.largest),
+            _extent(kernel, WIDTH, positions.width.largest),
+        )
         input_run = input_tile(kernel, groups, positions.batch.largest, height, width, terms)[1]
         weight_run = weight_tile(kernel, groups, channels, terms)[1]
     keeps_inputs = order in (KEEPS_INPUTS, KEEPS_BOTH) or size[CHANNEL] == 1 or (order == SPILLS and rules.stages)
     inputs = positions.pixels * size[GROUP] * size[REDUCTION] * (1 if keeps_inputs else tile.channels.trips)
     weights = float(size[GROUP] * size[CHANNEL]) * size[REDUCTION] * taps_of(kernel)
     weights *= positions.trips if order in (KEEPS_NOTHING, KEEPS_INPUTS) else 1
-    total = _plus(_plus(tile.stores, kernel, rules, INPUT, inputs, input_run), kernel, rules, WEIGHT, weights, weight_run)
+    total = _plus(
+        _plus(tile.stores, kernel, rules, INPUT, inputs, input_run), kernel, rules, WEIGHT, weights, weight_run
+    )
     spilled_bytes = 2 * ACCUMULATOR_BYTES * _outputs(kernel) * (reduction.trips - 1) if order == SPILLS else 0.0
     return Traffic(total.size_bytes + spilled_bytes, total.padded_bytes + spilled_bytes, total.runs)
 

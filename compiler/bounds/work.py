@@ -41,7 +41,9 @@ def bound_work(model: ScheduleInput, shapes: Shapes, machines: np.ndarray, repea
 
 
 @compiled
-def _bound_work(machines: np.ndarray, kernels: np.ndarray, layers: np.ndarray, macs: np.ndarray, bounds: np.ndarray) -> None:
+def _bound_work(
+    machines: np.ndarray, kernels: np.ndarray, layers: np.ndarray, macs: np.ndarray, bounds: np.ndarray
+) -> None:
     for design in range(len(machines)):
         for shape in range(len(kernels)):
             if layers[shape] > 0 and kernels[shape].kind != HOST_TRIP:

@@ -32,6 +32,7 @@ minimize: latency_s           # or a list, such as [latency_s, energy_j], for a 
 limits: {{area_mm2: 8}}         # also latency_s, energy_j and power_w; units work: 20 ms
 
 trials: 100
+# stop_at_gap: 1%             # ends sooner, once no design can be more than 1% better
 seed: 0
 """
 

@@ -50,9 +50,12 @@ class Progress(Observer):
         steps = study.best_so_far(self._objective.metric)
         self._best_score = self._objective.sign * steps[-1][1] if steps else math.inf
         self._first: tuple[float, int] | None = None  # The pace is taken from here on, to leave the start-up out.
-        self._logged_at = -math.inf
+        self._logged_at, self._gap = -math.inf, math.inf
         verb = f"Resuming {experiment.name} after {self._done:,} of" if self._done else f"Running {experiment.name}:"
-        self.notice(f"{verb} {self._goal:,} trials")
+        until = (
+            "" if experiment.stop_at_gap is None else f", or until a gap of {experiment.stop_at_gap * 100:g}% is proved"
+        )
+        self.notice(f"{verb} {self._goal:,} trials{until}")
         self._stage = None
 
     def trial(self, trial: Trial) -> None:
@@ -65,12 +68,17 @@ class Progress(Observer):
             self._logged_at = now
             self.notice(self._status())
 
+    def proved(self, gap: float) -> None:
+        self._gap = gap
+
     def _status(self) -> str:
         metric, sign = self._objective
         best = "none feasible yet"
         if self._best_score < math.inf:
             best = f"best {metric} {amount(metric, sign * self._best_score, self._experiment)}"
         status = f"{self._done:,}/{self._goal:,} trials, {best}"
+        if self._gap < math.inf:  # Such a study may end at any batch, so the time left is not known.
+            return f"{status}, gap {self._gap:.1%}"
         if self._first and self._first[1] < self._done < self._goal:
             pace_s = (time.monotonic() - self._first[0]) / (self._done - self._first[1])
             status += f", {timedelta(seconds=math.ceil(pace_s * (self._goal - self._done)))} left"

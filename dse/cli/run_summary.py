@@ -11,6 +11,7 @@ from dse.cli.design_table import Column, key_column, metric_heading, print_colum
 from dse.cli.options import print_labelled
 from dse.names import printable
 from dse.reporting.datasheet import datasheet
+from dse.reporting.proof import proof_statement
 from dse.reporting.recommended_design import workloads_of
 from dse.reporting.robustness.stored import stored_statement
 from dse.reporting.roles import AREA, COST, limited_metrics, objective_metrics
@@ -49,6 +50,8 @@ def print_summary(study: Study) -> None:
         say()
         say(f"Trial {chosen}", "bold")
         print_labelled(_about(study, chosen).items(), indent="  ")
+    else:
+        say(proof_statement(study))
     say()
     for label, text in _next_steps(study):
         say(f"{label:<12}{text}")
@@ -95,6 +98,7 @@ def _about(study: Study, trial: int) -> dict[str, str]:
         workloads, reports = workloads_of(study, trial), study.suite.reports(design)
         of_tokens = study.suite.token_reports(design)
     lines = datasheet(design.hardware, workloads, reports, of_tokens)
+    lines["Proof"] = proof_statement(study)
     return lines | ({"Guesses": statement} if (statement := stored_statement(study)) else {})
 
 

@@ -28,7 +28,7 @@ class ReportWarning(NamedTuple):
 
 def study_warnings(study: Study) -> Iterator[ReportWarning]:
     done, planned = len(study.records), planned_trials(study.experiment)
-    if done < planned:
+    if not study.is_finished:
         text = f"{done:,} of {counted(planned, 'trial')} are done. The same 'dse run' resumes the study."
         yield ReportWarning("unfinished", "The study is unfinished", text)
     if failures := Counter(trial.outcome.reason for trial in study.records if trial.outcome.state == State.FAILED):

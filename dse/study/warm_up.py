@@ -57,5 +57,8 @@ def _mark(*wanted: bool) -> Path:
 if __name__ == "__main__":
     asked = [word == "1" for word in sys.argv[1:]]
     warm_up(*asked)
+    from compiler.warm_up import warm_up_bounds  # Only the driver runs these.
+
+    warm_up_bounds()
     with contextlib.suppress(OSError):
         _mark(*asked).touch()

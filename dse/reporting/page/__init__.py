@@ -17,6 +17,7 @@ from dse.reporting.effects import effects_around
 from dse.reporting.page import design_charts, search_charts, tables, tokens
 from dse.reporting.page.figures import Figure
 from dse.reporting.per_model_best import per_model_best
+from dse.reporting.proof import WIDE_GAP, proof_statement
 from dse.reporting.recommended_design import RecommendedDesign
 from dse.reporting.robustness.finding import Finding, robustness_of
 from dse.reporting.robustness.statement import scope, statement
@@ -86,6 +87,8 @@ def _content(study: Study, evaluate: Evaluator | None) -> tuple[dict[str, Any], 
     content = {
         "name": printable(experiment.name),
         "recommendation": advice.recommendation(study),
+        "proof": proof_statement(study),
+        "is_proved": study.proven_gap is not None and study.proven_gap <= (experiment.stop_at_gap or WIDE_GAP),
         "feasible": study.best is not None,
         "chosen": chosen,
         "figures": [] if chosen is None else _key_figures(study, chosen),

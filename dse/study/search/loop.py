@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 
 SWEEPS = {"random": random_points, "grid": grid_points}
 EARLY_TRIALS = 8
+SAMPLERS_FIRST_TRIALS = 16
 SIFTED_AT_ONCE, FEWEST_KEPT = 1024, 16
 
 
@@ -38,11 +39,17 @@ def search(
     number, goal = len(done), planned_trials(suite.experiment)
     known = {trial.point: trial.outcome for trial in done}
     proposer = _proposer_of(suite, done)
+    if prover is None and suite.experiment.stop_at_gap is not None:
+        from dse.study.search.proof.prover import Prover
+
+        prover = Prover(suite, done)
     while number < goal and not (prover and prover.has_stopped):
         most, wanted = goal - number, []
         if prover and suite.experiment.stop_at_gap is not None:
             most = min(most, prover.batch_size - number % prover.batch_size)
-            if suite.experiment.sampler == "auto" and not _is_samplers_turn(number // prover.batch_size):
+            if suite.experiment.sampler == "auto" and not _is_samplers_turn(
+                number // prover.batch_size, prover.batch_size
+            ):
                 wanted = prover.open_points
         for point, outcome in _evaluate_once(islice(proposer.ask(wanted), most), evaluate, known):
             trial = Trial(number, point, outcome, time.time_ns() // 1_000_000)
@@ -61,9 +68,9 @@ def planned_trials(experiment: Experiment) -> int:
     )
 
 
-def _is_samplers_turn(batch: int) -> bool:
+def _is_samplers_turn(batch: int, batch_size: int) -> bool:
     """The first batches look for a good design, and ever fewer of the later ones. The rest serve the proof."""
-    return batch < 4 or math.isqrt(batch) ** 2 == batch
+    return batch * batch_size < SAMPLERS_FIRST_TRIALS or math.isqrt(batch) ** 2 == batch
 
 
 def _evaluate_once(

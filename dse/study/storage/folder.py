@@ -20,6 +20,7 @@ from dse.study import StudyError
 from dse.study.evaluation import State, Suite
 from dse.study.provenance import changes_to_libraries, changes_to_study
 from dse.study.storage.journal import JOURNAL, Journal
+from dse.study.storage.proof_file import PROOF
 from dse.study.storage.results import WORKLOADS, Study, workload_path
 from simulator.config import keys_to_yaml
 from simulator.errors import InputError, StudyWarning
@@ -27,7 +28,7 @@ from simulator.support.atomic_write import remove_drafts, write_atomically
 
 EXPERIMENT, BEST, REPORT = "experiment.yaml", "best.yaml", "report.html"
 TRIALS, PAIRS, PARETO = "trials.parquet", "pairs.parquet", "pareto.parquet"
-OUTPUTS = (EXPERIMENT, BEST, REPORT, "robustness.json", TRIALS, PAIRS, PARETO)
+OUTPUTS = (EXPERIMENT, BEST, REPORT, "robustness.json", PROOF, TRIALS, PAIRS, PARETO)
 TABLES_FORMAT = 1  # Columns may be added within a format.
 MOST_CHANGES_NAMED = 6
 

@@ -21,7 +21,10 @@ from dse.study.evaluation import Outcome, State, Suite, Trial
 from dse.study.languages import Language
 from dse.study.objectives import best_of, front_of, ranked
 from dse.study.provenance import is_of_this_code
+from dse.study.search.loop import planned_trials
+from dse.study.search.proof import Proof
 from dse.study.storage.journal import Journal
+from dse.study.storage.proof_file import read_proof
 from simulator.errors import InputError
 from simulator.hardware import Hardware
 
@@ -83,6 +86,37 @@ class Study:
     def best(self) -> int | None:
         """The number of the best trial, which with several objectives is the front's knee; None if none is feasible."""
         return best_of(self.experiment.question, self._outcomes(self.front))
+
+    @property
+    def proven_gap(self) -> float | None:
+        """No design of the space is better than the best, or the front, by more than this share. None if not proved."""
+        return self.proof.gap
+
+    @cached_property
+    def proof(self) -> Proof:
+        """That of the run; for a study that was cut short, it is worked out now."""
+        if stored := self.stored_proof:
+            return stored
+        if self._is_of_other_code:
+            return Proof(obstacle="other code")
+        from dse.study.search.proof.prover import Prover
+
+        try:
+            return Prover(self.suite, self.records).conclude()
+        except InputError:  # The folder has lost its workloads.
+            return Proof(obstacle="no bound")
+
+    @property
+    def stored_proof(self) -> Proof | None:
+        return read_proof(self.folder, self.id, len(self.records))
+
+    @property
+    def is_finished(self) -> bool:
+        """Whether it has all its trials, or its run ended at `stop_at_gap`."""
+        proof = self.stored_proof
+        return len(self.records) >= planned_trials(self.experiment) or bool(
+            proof and proof.reaches(self.experiment.stop_at_gap)
+        )
 
     def design(self, trial: int | None = None) -> Design:
         """The hardware and the models of a trial, by default the best."""

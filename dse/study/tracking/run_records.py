@@ -10,7 +10,6 @@ from dse.experiment import Experiment
 from dse.metrics import model_metrics
 from dse.names import safe_name
 from dse.study.evaluation import State, Trial
-from dse.study.search.loop import planned_trials
 from dse.study.space import hardware_at
 from dse.study.storage.folder import BEST, EXPERIMENT, REPORT
 from dse.study.storage.results import Study
@@ -69,8 +68,7 @@ def summary_of(study: Study) -> Summary:
         for trial, value in steps
     ]
     files = [file for name in (EXPERIMENT, BEST, REPORT) if (file := study.folder / name).exists()]
-    is_whole = len(study.records) >= planned_trials(study.experiment)
-    return Summary("FINISHED" if is_whole else "KILLED", _summary_tags(study), curves, files)
+    return Summary("FINISHED" if study.is_finished else "KILLED", _summary_tags(study), curves, files)
 
 
 def name_in_bin(name: str) -> str:
@@ -80,12 +78,13 @@ def name_in_bin(name: str) -> str:
 
 def _summary_tags(study: Study) -> dict[str, str]:
     """Tags and not parameters, which MLflow would not let an extended study change."""
-    experiment = study.experiment
+    experiment, proof = study.experiment, study.stored_proof
     return {
         "study": study.id,
         "summary": flag(True),
         "trials": str(len(study.records)),
         "best_trial": "none" if study.best is None else str(study.best),
+        "proven_gap": "none" if proof is None or proof.gap is None else str(proof.gap),
         "minimize": ", ".join(experiment.minimize)[:LONGEST_TEXT] or "none",
         "maximize": ", ".join(experiment.maximize)[:LONGEST_TEXT] or "none",
         "constraints": ", ".join(experiment.constraints)[:LONGEST_TEXT] or "none",

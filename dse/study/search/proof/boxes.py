@@ -81,7 +81,9 @@ def best_machines(hardware: Hardware, count: int) -> np.ndarray:
     for name, value in machine_fields(hardware.with_arrays(clock_mhz=fastest_mhz)).items():
         machines[name] = ends_of(value)[name in _MORE_IS_BETTER]
     for name in ("start_cycles", "attention_start_cycles"):  # At a slower clock these may be rounded further down.
-        machines[name] -= np.minimum(machines[name], np.ceil(fastest_mhz / slowest_mhz) * (fastest_mhz > slowest_mhz)).astype(int)
+        machines[name] -= np.minimum(
+            machines[name], np.ceil(fastest_mhz / slowest_mhz) * (fastest_mhz > slowest_mhz)
+        ).astype(int)
     return machines
 
 

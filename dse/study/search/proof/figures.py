@@ -34,7 +34,9 @@ class BoxFigures(Figures):
         """`slowdown` is the range of its latency, in multiples of the least."""
         hardware, model = self._design.hardware, self._design.model(name)
         cycle_s = ROUNDING * 1e-6 / ends_of(hardware.clock_mhz)[1]
-        own = {key: no_less_than(value * (cycle_s if key.endswith("_s") else 1)) for key, value in least.figures.items()}
+        own: dict[str, Any] = {
+            key: no_less_than(value * (cycle_s if key.endswith("_s") else 1)) for key, value in least.figures.items()
+        }
         own |= exact
         if not model.is_served_by_token:
             least_s = np.nan_to_num(least.cycles, posinf=0) * cycle_s
@@ -77,7 +79,10 @@ class BoxFigures(Figures):
         dynamic_j, steady_w = no_less_than(sum(work_j.values()) + either_j) * ROUNDING, sum(self._steady_w.values())
         power_w = dynamic_j / latency_s + steady_w * ROUNDING
         return {
-            **{f"{unit}_energy_j": no_less_than(work_j[unit] * ROUNDING + self._steady_w[unit] * latency_s) for unit in work_j},
+            **{
+                f"{unit}_energy_j": no_less_than(work_j[unit] * ROUNDING + self._steady_w[unit] * latency_s)
+                for unit in work_j
+            },
             "dynamic_j": dynamic_j,
             "dram_bytes": no_less_than(counts["dram_bytes"] * ROUNDING),
             "latency_s": latency_s,
@@ -95,7 +100,9 @@ class BoxFigures(Figures):
         """With a clock of 1 MHz, since that of a box ranges; only the clock's own power needs the true one."""
         hardware, technology = self._design.hardware, self._technology
         activity = dict.fromkeys((*COUNTS, "noc_bytes", "cycles"), 0.0) | dict(counts)
-        by_unit = energy_by_unit_j(technology, 1.0, self._areas["area_mm2"], activity, link_power_w(hardware, technology))
+        by_unit = energy_by_unit_j(
+            technology, 1.0, self._areas["area_mm2"], activity, link_power_w(hardware, technology)
+        )
         return by_unit | {"clock": by_unit["clock"] * hardware.clock_mhz}
 
     def _key(self, hardware: Hardware, name: str) -> Any:

@@ -1,4 +1,4 @@
-"""Arrays of intervals that can stand in for a design's numbers, so that one formula prices a design or a box of them."""
+"""Arrays of intervals that can stand in for a design's numbers, so that one formula also prices a box of designs."""
 
 import functools
 from typing import Any
@@ -7,7 +7,7 @@ import numpy as np
 from numpy.lib.mixins import NDArrayOperatorsMixin
 
 # These never fall as an argument rises. Truth is 1 and falsehood 0.
-_RISING = {ufunc: ufunc for ufunc in (np.add, np.maximum, np.minimum, np.rint)}
+_RISING: dict[np.ufunc, np.ufunc] = {ufunc: ufunc for ufunc in (np.add, np.maximum, np.minimum, np.rint)}
 _RISING |= {np.bitwise_and: np.minimum, np.bitwise_or: np.maximum}
 # These have their extremes at the corners, as nothing here divides by a negative number or takes a power of one.
 _AT_CORNERS = (np.subtract, np.multiply, np.divide, np.power, np.less, np.less_equal, np.greater, np.greater_equal)
@@ -30,10 +30,14 @@ class Interval(NDArrayOperatorsMixin):
             return Interval(-ends[0][1], -ends[0][0])
         if ufunc is np.equal:
             (low, high), (other_low, other_high) = ends
-            return Interval(1.0 * ((low == other_high) & (high == other_low)), 1.0 * ((low <= other_high) & (high >= other_low)))
+            return Interval(
+                1.0 * ((low == other_high) & (high == other_low)), 1.0 * ((low <= other_high) & (high >= other_low))
+            )
         if ufunc not in _AT_CORNERS:
             return NotImplemented
-        firsts, seconds = (each if isinstance(arg, Interval) else each[:1] for arg, each in zip(args, ends, strict=True))
+        firsts, seconds = (
+            each if isinstance(arg, Interval) else each[:1] for arg, each in zip(args, ends, strict=True)
+        )
         with np.errstate(all="ignore"):  # 0 × ∞ and 0 / 0 are left to the other corners.
             corners = [ufunc(first, second) + 0.0 for first in firsts for second in seconds]
         return Interval(functools.reduce(np.fmin, corners), functools.reduce(np.fmax, corners))

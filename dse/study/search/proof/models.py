@@ -38,9 +38,13 @@ class Least(NamedTuple):
 
 def of_workload(workload: Workload, hardware: Hardware, machines: np.ndarray) -> Least:
     """The least of each figure over the ways in which the compiler may take the model's attention."""
-    variants = [_of_variant(workload, target, hardware, machines) for target in compile_variants(workload, target_of(hardware))]
+    variants = [
+        _of_variant(workload, target, hardware, machines) for target in compile_variants(workload, target_of(hardware))
+    ]
     cycles, counts, size_bytes, figures = zip(*variants, strict=True)
-    least_counts, least_figures = ({name: np.min([one[name] for one in each], axis=0) for name in each[0]} for each in (counts, figures))
+    least_counts, least_figures = (
+        {name: np.min([one[name] for one in each], axis=0) for name in each[0]} for each in (counts, figures)
+    )
     return Least(np.min(cycles, axis=0), least_counts, min(size_bytes), least_figures)
 
 
@@ -83,7 +87,10 @@ def _of_variant(workload: Workload, target: Target, hardware: Hardware, machines
         figures |= {"footprint_bytes": size_bytes, "interval_s": interval_cycles}
     else:
         plans, size_bytes = bounds.of_plans(machines), stored_bytes(summary, hardware)
-        figures |= {"footprint_bytes": sum(footprint_on(summary, hardware).values()), "least_sram_kib": resident_kib(summary)}
+        figures |= {
+            "footprint_bytes": sum(footprint_on(summary, hardware).values()),
+            "least_sram_kib": resident_kib(summary),
+        }
     counts = _counts(bounds.of_work(machines), np.nan_to_num(plans["dram_bytes"], posinf=0))
     return Least(plans["cycles"].clip(0), counts, size_bytes, figures)
 

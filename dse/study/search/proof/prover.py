@@ -10,7 +10,6 @@ experiment and the trials before.
 
 import math
 from collections.abc import Iterable
-from typing import NamedTuple
 
 import numpy as np
 
@@ -18,6 +17,7 @@ from dse.axes import Point
 from dse.designs import MOST_ENUMERATED
 from dse.study.evaluation import State, Suite, Trial
 from dse.study.provenance import batch_size_of
+from dse.study.search.proof import Proof
 from dse.study.search.proof.boxes import Boxes, is_one_design
 from dse.study.search.proof.scores import Scorer
 
@@ -28,13 +28,6 @@ BOXES_PER_TRIAL_TO_STOP, BOXES_PER_TRIAL_AT_END = 500, 40
 FEWEST_BOXES_AT_END, MOST_BOXES_AT_END = 4_000, 40_000
 VARIANTS, VARIANTS_TO_STOP = 16, 256
 SWEEP_BATCH = 64  # Trials between two checks, for the samplers that have no batches.
-
-
-class Proof(NamedTuple):
-    # How much better than the trials any design could be. Infinite if nothing is proved, or no trial is feasible.
-    gap: float
-    none_is_feasible: bool  # In the whole space.
-    lacks_bound: bool  # More work would not have made the gap finite.
 
 
 class Prover:
@@ -53,7 +46,7 @@ class Prover:
         self._gaps, self._is_single = np.full(1, np.inf), is_one_design(self._boxes)
         self._ids = self._designs.ids(self._boxes[:, 0])
         # As of the last whole batch, if the study has a `stop_at_gap`.
-        self.has_stopped = False
+        self.gap, self.has_stopped = math.inf, False
         self.open_points: list[Point] = []  # The untried designs with the widest gaps.
         for trial in done:
             self.tell(trial)
@@ -64,7 +57,8 @@ class Prover:
         if self._goal is not None and self._trials % self.batch_size == 0:
             self._take_in_trials()
             self._refine(self._goal, self.batch_size, BOXES_PER_TRIAL_TO_STOP * self.batch_size)
-            self.has_stopped = self._gaps.max(initial=0) <= self._goal
+            self.gap = float(self._gaps.max(initial=0))
+            self.has_stopped = self.gap <= self._goal
             singles = self._open_designs(self._goal, self.batch_size)
             bounded = singles[np.isfinite(self._priorities[singles])]
             self.open_points = list(map(self._designs.point, self._boxes[bounded, 0].tolist()))
@@ -75,10 +69,13 @@ class Prover:
         if is_all_known:
             self._gaps[:] = 0
         self._refine(0.0, 1, min(max(BOXES_PER_TRIAL_AT_END * self._trials, FEWEST_BOXES_AT_END), MOST_BOXES_AT_END))
+        gap = float(self._gaps.max(initial=0))
         if not len(self._front):
-            return Proof(math.inf, not self._gaps.any(), False)
-        lacks_bound = np.isinf(self._gaps[self._is_single]).any() and not self._scorer.ran_out_of_variants
-        return Proof(float(self._gaps.max(initial=0)), False, bool(lacks_bound))
+            return Proof(none_is_feasible=gap == 0)
+        if gap < math.inf:
+            return Proof(gap)
+        has_no_bound = np.isinf(self._gaps[self._is_single]).any() and not self._scorer.ran_out_of_variants
+        return Proof(obstacle="no bound" if has_no_bound else "effort")
 
     def _take_in_trials(self) -> None:
         """A design whose trial failed is still unknown, so it keeps its gap."""
@@ -105,7 +102,7 @@ class Prover:
         return first[np.array([number not in self._tried for number in self._ids[first].tolist()], bool)][:count]
 
     def _refine(self, enough: float, count: int, most_scored: int) -> None:
-        """Until `count` single designs come before all larger boxes, or none of those has more of a gap than `enough`."""
+        """Until `count` single designs come before all larger boxes, or none of those has a gap above `enough`."""
         while most_scored > 0 and len(self._gaps) < MOST_BOXES:
             wide, singles = np.flatnonzero(~self._is_single & (self._gaps > enough)), self._open_designs(enough, count)
             priorities = self._priorities
@@ -133,7 +130,10 @@ class Prover:
         for point in self._front:
             gaps = np.minimum(gaps, _gaps(scores, point))
         gaps[is_single & np.array([self._tried.get(number, False) for number in ids.tolist()])] = 0
-        old, new = (self._boxes, self._scores, self._gaps, self._is_single, self._ids), (boxes, scores, gaps, is_single, ids)
+        old, new = (
+            (self._boxes, self._scores, self._gaps, self._is_single, self._ids),
+            (boxes, scores, gaps, is_single, ids),
+        )
         joined = [np.concatenate([one[self._gaps > 0], other[gaps > 0]]) for one, other in zip(old, new, strict=True)]
         self._boxes, self._scores, self._gaps, self._is_single, self._ids = joined
 
