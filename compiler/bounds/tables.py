@@ -6,7 +6,7 @@ import numpy as np
 
 from compiler.bounds.kernels import KERNEL_FACTS
 from compiler.bounds.traffic import COLUMNS, ROWS, Rules, traffic_table
-from compiler.loop_nest.kernel import HOST_TRIP, MATRIX, PER_CHANNEL, least_elements
+from compiler.loop_nest.kernel import HOST_TRIP, KERNEL, MATRIX, PER_CHANNEL, least_elements
 from compiler.scheduling.schedule_input import PREFETCHED, STREAMED, ScheduleInput
 from simulator.program import NONE
 
@@ -31,20 +31,11 @@ class BoundTables(NamedTuple):
 
 
 def shapes_of(model: ScheduleInput) -> Shapes:
-    kernels = np.frombuffer(bytearray(model.kernels.tobytes()), model.kernels.dtype)
-    kernels["dram_bytes_each"] = kernels["resident_bytes_each"] = 0
-    numbers: dict[tuple[bytes, ...], int] = {}
-    fields = [kernels[name] for name in kernels.dtype.names or ()]
-    of_kernel = np.array(
-        [
-            numbers.setdefault(tuple(field[row].tobytes() for field in fields), len(numbers))
-            for row in range(len(kernels))
-        ],
-        np.int64,
-    )
-    return Shapes(
-        kernels[np.unique(of_kernel, return_index=True)[1]], of_kernel, of_kernel[model.kernel_of[0, :, STREAMED]]
-    )
+    kernels = np.zeros(len(model.kernels), KERNEL)
+    for name in {*(KERNEL.names or ())} - {"dram_bytes_each", "resident_bytes_each"}:
+        kernels[name] = model.kernels[name]
+    _, examples, of_kernel = np.unique(kernels.view(f"V{KERNEL.itemsize}"), return_index=True, return_inverse=True)
+    return Shapes(kernels[examples], of_kernel, of_kernel[model.kernel_of[0, :, STREAMED]])
 
 
 def tabulate(model: ScheduleInput, shapes: Shapes, rules: Rules, known: TrafficTables) -> BoundTables:

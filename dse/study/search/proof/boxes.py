@@ -18,6 +18,8 @@ _NUMBERS_THAT_ARE_CHOICES = (
     *("cores", "process_nm", "dram_burst_bytes", "weight_compression"),
     *("chips", "tensor_parallel", "pipeline_parallel", "expert_parallel"),
 )
+# Doubling one of these changes less than doubling the array does, so its side of a box is left longer.
+_SWAY = {"sram_kib": 0.4, "vector_lanes": 0.4}
 # Of a MACHINE. In every other field that can range, less is better.
 _MORE_IS_BETTER = (
     *("rows", "cols", "arrays", "lanes", "staging_share"),
@@ -36,7 +38,8 @@ class Boxes:
             if self._is_choice[axis]:
                 self._places[axis] = 1e6 * np.arange(self._places.shape[1])
             elif len(values) > 1:
-                self._places[axis, : len(values)] = np.log(values if values[0] > 0 else values + values[1])
+                logs = np.log(values if values[0] > 0 else values + values[1])
+                self._places[axis, : len(values)] = logs * _SWAY.get(designs.keys[axis], 1.0)
 
     def whole(self) -> np.ndarray:
         """[box, end, axis], as all boxes are: the one that is the space."""
