@@ -1,6 +1,6 @@
 """Time and memory to capture and simulate a Llama-3-8B-sized prefill, and the DRAM traffic of a decode step.
 
-python -m benchmarks.llama_capture
+python -m benchmarks.generation.llama_capture
 """
 
 import resource
