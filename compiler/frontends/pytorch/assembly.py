@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable, Sequence
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import torch
 from torch import Tensor
@@ -12,7 +12,7 @@ from compiler.frontends.pytorch.call import Operand, Step
 from compiler.frontends.pytorch.copies import remove_needless_copies
 from compiler.frontends.pytorch.folding import fold
 from compiler.frontends.pytorch.masks.bands import BandFinder
-from compiler.frontends.pytorch.masks.positions import made_from_positions
+from compiler.frontends.pytorch.masks.positions import MadeFromPositions
 from compiler.frontends.pytorch.memory import Origin
 from compiler.frontends.pytorch.quantized.formats import declared_formats
 from compiler.frontends.pytorch.quantized.rounding import fold_rounding, mark_widened_codes
@@ -21,11 +21,13 @@ from compiler.frontends.recording import Recording
 from compiler.workload import Buffer, Kind, Op, Role, View, Work, Workload
 from compiler.workload.deployment import deployed
 from compiler.workload.deployment.masks import constant_masks
+from simulator.support.gc_control import without_collecting
 
 _AS_WRITTEN = "To be verified, the model runs as its code is written. Otherwise its experts or attention may cost less."
 
 
 class Assembly:
+    @without_collecting()
     def __init__(self, trace: Trace) -> None:
         self._trace, self._blocks = trace, trace.memory.blocks
         self._unfolded, self._stand_ins = remove_needless_copies(trace.steps, self._blocks)
@@ -48,8 +50,9 @@ class Assembly:
         self._as_written = Workload(tuple(map(self._buffer, used)), ops, tuple(self._notes()), trace.batch or 1)
 
     @cached_property
+    @without_collecting()
     def workload(self) -> Workload:
-        return deployed(self._with_bands, self.as_written()[1])
+        return deployed(self._with_bands, self._from_positions())
 
     @cached_property
     def _with_bands(self) -> Workload:
@@ -61,8 +64,11 @@ class Assembly:
         return dataclasses.replace(self._as_written, ops=tuple(ops))
 
     def as_written(self) -> tuple[Workload, dict[int, Work]]:
-        constants = made_from_positions(self._folded, self._number_of.keys() - self._written)
-        return self._as_written, {self._number_of[buffer]: work for buffer, work in constants.items()}
+        return self._as_written, dict(self._from_positions())
+
+    def _from_positions(self) -> MadeFromPositions:
+        constants = {number: buffer for buffer, number in self._number_of.items() if buffer not in self._written}
+        return MadeFromPositions(self._folded, constants)
 
     def recording(self) -> Recording:
         sources, expected, activations = {}, {}, {}
@@ -120,23 +126,19 @@ class Assembly:
         if touched := attrs.get("touched"):
             reads = len(step.inputs)
             attrs["touched"] = touched[:reads] + [touched[reads + index] for index in step.kept_outputs]
-        inputs, outputs = (tuple(map(self._view, side)) for side in (step.inputs, _kept_outputs(step)))
+        inputs, outputs = tuple(map(self._view, step.inputs)), tuple(map(self._view, _kept_outputs(step)))
         return Op(step.name, step.kind, inputs, outputs, step.module, step.work, attrs)
 
     def _view(self, operand: Operand) -> View:
-        """Devices differ in the stride that they give an axis of size 1; here it is the row-major one."""
-        strides, dense = [], 1
-        for size, stride in reversed(operand.axes):
-            strides.append(stride if size > 1 else dense)
-            dense = max(dense, size * stride) if size > 1 else dense
-        return View(self._number_of[operand.view.buffer], operand.shape, tuple(reversed(strides)), operand.view.offset)
+        buffer, shape, strides, offset = operand.view
+        return View(self._number_of[buffer], shape, _usual_strides(shape, strides), offset)
 
     def _notes(self) -> list[str]:
         notes, live = list(dict.fromkeys(self._trace.notes)), {id(step) for step in self._steps}
         if names := sorted({step.name for step in self._trace.sized_by_data if id(step) in live}):
             notes.append(f"Sizes after {', '.join(names)} depend on the data; they are those of the sample input.")
         last = max((position for position, step in enumerate(self._trace.steps) if id(step) in live), default=0)
-        varying = self._from_inputs()
+        varying = self._from_inputs() if self._trace.host_reads else set()
         if any(self._stand_ins.get(buffer, buffer) in varying and at <= last for buffer, at in self._trace.host_reads):
             notes.append(
                 "Python read values during the run; its own work is not costed, and its choices are those for the "
@@ -155,6 +157,16 @@ class Assembly:
 
 
 _MATRIX_KINDS = (Kind.CONV, Kind.CONV_WEIGHT_GRAD, Kind.MATMUL, Kind.ATTENTION)
+
+
+@lru_cache(maxsize=1024)
+def _usual_strides(shape: tuple[int, ...], strides: tuple[int, ...]) -> tuple[int, ...]:
+    """Devices differ in the stride that they give an axis of size 1; here it is the row-major one."""
+    usual, dense = [], 1
+    for size, stride in zip(reversed(shape), reversed(strides), strict=True):
+        usual.append(stride if size > 1 else dense)
+        dense = max(dense, size * stride) if size > 1 else dense
+    return tuple(reversed(usual))
 
 
 def _kept_outputs(step: Step) -> list[Operand]:

@@ -1,8 +1,8 @@
 """What a rule of the op table is given (a `Call`) and what it gives back (`Step`s)."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 import torch
 from torch import Tensor
@@ -12,6 +12,8 @@ from compiler.workload import Kind, View, Work
 from compiler.workload.op_costs import work_of
 
 Reference = Callable[..., Tensor | Sequence[Tensor]]
+SEQUENCES = (list, tuple)  # `list | tuple` would be built again at each test.
+_Leaf = TypeVar("_Leaf")
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,10 +42,12 @@ class Operand:
         return list(zip(self.view.shape, self.view.strides, strict=True))
 
     def with_axes(self, axes: Sequence[tuple[int, int]], shift: int = 0) -> "Operand":
-        shape, strides = tuple(size for size, _ in axes), tuple(stride for _, stride in axes)
+        shape, strides = zip(*axes, strict=True) if axes else ((), ())
         return Operand(View(self.view.buffer, shape, strides, self.view.offset + shift), self.dtype, self.slot)
 
     def broadcast(self, shape: Sequence[int]) -> "Operand":
+        if shape == self.view.shape:
+            return self
         axes = [(1, 0)] * (len(shape) - self.rank) + self.axes
         pairs = zip(axes[len(axes) - len(shape) :], shape, strict=True)
         return self.with_axes([(wanted, stride if size == wanted else 0) for (size, stride), wanted in pairs])
@@ -109,6 +113,14 @@ class Step:
     kept_outputs: list[int] = field(default_factory=list)
 
 
+def writers_by_buffer(steps: Iterable[Step]) -> dict[int, list[Step]]:
+    writers: dict[int, list[Step]] = {}
+    for step in steps:
+        for operand in step.outputs:
+            writers.setdefault(operand.view.buffer, []).append(step)
+    return writers
+
+
 class Blocks(Protocol):
     """What a rule may ask of the run's memory."""
 
@@ -121,7 +133,7 @@ class Blocks(Protocol):
     def set_format(self, operand: Operand, name: str) -> None: ...
 
 
-@dataclass
+@dataclass(slots=True)
 class Call:
     """One call of a PyTorch operator, with operands in the place of tensors."""
 
@@ -145,8 +157,7 @@ class Call:
     @property
     def inputs(self) -> list[Operand]:
         results = private.signature_of(self.op).results
-        given = [value for name, value in self.arguments.items() if name not in results]
-        return [operand for operand in leaves(given) if isinstance(operand, Operand)]
+        return _among([value for name, value in self.arguments.items() if name not in results], Operand)
 
     @property
     def output(self) -> Operand:
@@ -173,51 +184,63 @@ class Call:
         written = [operand for operand in (self.outputs if outputs is None else outputs) if operand.elements]
         if times is None:
             times = written[0].elements if written else 0
-        reference = reference or self._replay(read, written)
+        reference = reference or _Replay(self, tuple(read), tuple(written))
         return Step(name or self.name, kind, read, written, work_of(each, times), attrs, reference)
 
-    def _replay(self, read: list[Operand], written: list[Operand]) -> Reference:
-        def replay(*tensors: Tensor) -> list[Tensor]:
-            given = {operand.slot: tensor for operand, tensor in zip(read, tensors, strict=True)}
-            signature = private.signature_of(self.op)
 
-            def fill(value: Any, name: str) -> Any:
-                if isinstance(value, list | tuple):
-                    return [fill(item, name) for item in value]
-                if isinstance(value, torch.device):
-                    return torch.device("cpu")
-                if not isinstance(value, Operand):
-                    return value
-                if value.slot not in given:
-                    return torch.zeros(0 if name in signature.results else value.shape, dtype=value.dtype)
-                return given[value.slot].clone(memory_format=torch.contiguous_format)
+@dataclass(slots=True, eq=False)
+class _Replay:
+    """Makes the call again on given numbers. Every step keeps one, and a closure would be five objects."""
 
-            arguments = {name: fill(value, name) for name, value in self.arguments.items()}
-            results = outputs_of(self.op, arguments, self.op(**arguments))
-            by_slot = {operand.slot: result for operand, result in zip(self.outputs, results, strict=True)}
-            return [by_slot[operand.slot] for operand in written]
+    call: Call
+    read: tuple[Operand, ...]
+    written: tuple[Operand, ...]
 
-        return replay
+    def __call__(self, *tensors: Tensor) -> list[Tensor]:
+        given = {operand.slot: tensor for operand, tensor in zip(self.read, tensors, strict=True)}
+        op, signature = self.call.op, private.signature_of(self.call.op)
+
+        def fill(value: Any, name: str) -> Any:
+            if isinstance(value, list | tuple):
+                return [fill(item, name) for item in value]
+            if isinstance(value, torch.device):
+                return torch.device("cpu")
+            if not isinstance(value, Operand):
+                return value
+            if value.slot not in given:
+                return torch.zeros(0 if name in signature.results else value.shape, dtype=value.dtype)
+            return given[value.slot].clone(memory_format=torch.contiguous_format)
+
+        arguments = {name: fill(value, name) for name, value in self.call.arguments.items()}
+        results = outputs_of(op, arguments, op(**arguments))
+        by_slot = {operand.slot: result for operand, result in zip(self.call.outputs, results, strict=True)}
+        return [by_slot[operand.slot] for operand in self.written]
 
 
-def leaves(value: Any) -> Iterator[Any]:
-    if isinstance(value, list | tuple):
-        for item in value:
-            yield from leaves(item)
-    else:
-        yield value
+def leaves(value: Any) -> list[Any]:
+    return _among((value,), object)
+
+
+def _among(values: Iterable[Any], kind: type[_Leaf]) -> list[_Leaf]:
+    found = []
+    for value in values:
+        if isinstance(value, SEQUENCES):
+            found += _among(value, kind)
+        elif isinstance(value, kind):
+            found.append(value)
+    return found
 
 
 def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     """No recursive closure, whose reference cycle would keep tensors alive until the next garbage collection."""
-    if isinstance(value, list | tuple):
+    if isinstance(value, SEQUENCES):
         items = [map_leaves(function, item) for item in value]
         return items if isinstance(value, list) else tuple(items)
     return function(value)
 
 
 def tensors_among(value: Any) -> list[Tensor]:
-    return [leaf for leaf in leaves(value) if isinstance(leaf, Tensor)]
+    return _among(value if isinstance(value, SEQUENCES) else (value,), Tensor)
 
 
 def arguments_of(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -231,13 +254,16 @@ def changed_by(op: private.Operator, arguments: dict[str, Any]) -> list[Tensor]:
     written = signature.written
     if signature.name == "native_batch_norm" and arguments["training"]:
         written += ("running_mean", "running_var")  # Its schema does not own up to these.
-    return tensors_among([arguments.get(name) for name in written])
+    return tensors_among([arguments.get(name) for name in written]) if written else []
 
 
 def outputs_of(op: private.Operator, arguments: dict[str, Any], result: Any) -> list[Tensor]:
     """What the op returned, then what else it changed."""
-    returned = tensors_among(result)
-    return returned + [tensor for tensor in changed_by(op, arguments) if all(tensor is not r for r in returned)]
+    outputs = tensors_among(result)
+    if changed := changed_by(op, arguments):
+        returned = set(map(id, outputs))
+        outputs += [tensor for tensor in changed if id(tensor) not in returned]
+    return outputs
 
 
 def per_side(values: int | Sequence[int], sides: int) -> list[int]:

@@ -5,15 +5,20 @@ from collections import defaultdict
 from compiler.frontends.pytorch.call import Operand, Step
 from compiler.frontends.pytorch.memory import Block, Origin
 from compiler.workload import Kind
+from compiler.workload.positions import between
+
+Read = tuple[Step, int]  # A step, and which of its inputs.
 
 
 def remove_needless_copies(steps: list[Step], blocks: list[Block]) -> tuple[list[Step], dict[int, int]]:
     """The steps that stay, and for each buffer that went, the one that stands in for it."""
-    readers: dict[int, list[Step]] = defaultdict(list)
+    if not any(step.is_plain_copy for step in steps):
+        return steps, {}
+    readers: dict[int, list[Read]] = defaultdict(list)
     writes: dict[int, list[int]] = defaultdict(list)
     for position, step in enumerate(steps):
-        for operand in step.inputs:
-            readers[operand.view.buffer].append(step)
+        for index, operand in enumerate(step.inputs):
+            readers[operand.view.buffer].append((step, index))
         for operand in step.outputs:
             writes[operand.view.buffer].append(position)
 
@@ -23,7 +28,7 @@ def remove_needless_copies(steps: list[Step], blocks: list[Block]) -> tuple[list
             (source,), (copy,) = step.inputs, step.outputs
             old, new = source.view.buffer, copy.view.buffer
             is_whole = blocks[new].origin is Origin.MADE and copy.elements == blocks[new].elements
-            is_stable = len(writes[new]) == 1 and max(writes[old], default=-1) < position
+            is_stable = len(writes[new]) == 1 and max(writes[old][-1:], default=-1) < position
             if is_whole and is_stable and _redirect(source, copy, readers[new], blocks):
                 readers[old] += readers[new]
                 stand_ins[new] = old
@@ -32,7 +37,7 @@ def remove_needless_copies(steps: list[Step], blocks: list[Block]) -> tuple[list
     return _without_repeated_heads(kept, blocks, readers, writes, steps), stand_ins
 
 
-def _redirect(source: Operand, copy: Operand, readers: list[Step], blocks: list[Block]) -> bool:
+def _redirect(source: Operand, copy: Operand, readers: list[Read], blocks: list[Block]) -> bool:
     if any(size > 1 and stride != other for (size, stride), (_, other) in zip(source.axes, copy.axes, strict=True)):
         return False
     old, new = blocks[source.view.buffer], blocks[copy.view.buffer]
@@ -41,10 +46,8 @@ def _redirect(source: Operand, copy: Operand, readers: list[Step], blocks: list[
     old.format = old.format or new.format
     old.is_output |= new.is_output
     old.is_argument |= new.is_argument
-    for reader in readers:
-        reader.inputs = [
-            _moved(operand, source) if operand.view.buffer == copy.view.buffer else operand for operand in reader.inputs
-        ]
+    for reader, index in readers:
+        reader.inputs[index] = _moved(reader.inputs[index], source)
     return True
 
 
@@ -56,7 +59,7 @@ def _moved(operand: Operand, source: Operand) -> Operand:
 def _without_repeated_heads(
     steps: list[Step],
     blocks: list[Block],
-    readers: dict[int, list[Step]],
+    readers: dict[int, list[Read]],
     writes: dict[int, list[int]],
     all_steps: list[Step],
 ) -> list[Step]:
@@ -70,13 +73,13 @@ def _without_repeated_heads(
         if buffer not in copy_into or blocks[buffer].is_output or len(writes[buffer]) > 1:
             return None
         (source,), (copy,) = copy_into[buffer].inputs, copy_into[buffer].outputs
-        if source.rank != 5 or source.view.strides[2] or any(reader is not attention for reader in readers[buffer]):
+        if source.rank != 5 or source.view.strides[2] or any(reader is not attention for reader, _ in readers[buffer]):
             return None
         batch, heads, repeats, *rest = source.shape
         if operand.shape != (batch, heads * repeats, *rest) or not (_is_dense(operand) and _is_dense(copy)):
             return None
-        between = range(writes[buffer][0], position_of[id(attention)])
-        return None if any(write in between for write in writes[source.view.buffer]) else source.select(2, 0)
+        is_stale = between(writes[source.view.buffer], writes[buffer][0], position_of[id(attention)])
+        return None if is_stale else source.select(2, 0)
 
     for step in steps:
         if step.kind is Kind.ATTENTION:

@@ -1,6 +1,8 @@
 """Decides what the inputs of a run are, and folds away the work that does not depend on them."""
 
-from compiler.frontends.pytorch.call import Step
+from collections import Counter, defaultdict
+
+from compiler.frontends.pytorch.call import Step, writers_by_buffer
 from compiler.frontends.pytorch.memory import Block, Origin
 
 
@@ -33,29 +35,48 @@ def _without_example_inputs(steps: list[Step], blocks: list[Block]) -> tuple[lis
             from_data |= outputs
             examples -= outputs
         else:
-            examples |= {buffer for buffer in outputs - from_data if blocks[buffer].is_argument}
-            from_data |= examples
+            found = {buffer for buffer in outputs - from_data if blocks[buffer].is_argument}
+            examples |= found
+            from_data |= found
     kept = [step for step in steps if not any(operand.view.buffer in examples for operand in step.outputs)]
     # What only served to make them goes too.
     served = {operand.view.buffer for step in steps for operand in step.inputs}
-    while True:
-        unused = served - from_data - {operand.view.buffer for step in kept for operand in step.inputs}
-        fewer = [step for step in kept if not all(operand.view.buffer in unused for operand in step.outputs)]
-        if len(fewer) == len(kept):
-            return kept, examples
-        kept = fewer
+    return _without_unread(kept, served - from_data), examples
+
+
+def _without_unread(steps: list[Step], optional: set[int]) -> list[Step]:
+    """Drops each step that writes only optional buffers which no remaining step reads."""
+    reads = Counter(operand.view.buffer for step in steps for operand in step.inputs)
+    writers, dropped, waiting = writers_by_buffer(steps), set(), list(steps)
+    while waiting:
+        step = waiting.pop()
+        if id(step) not in dropped and all(o.view.buffer in optional and not reads[o.view.buffer] for o in step.outputs):
+            dropped.add(id(step))
+            for buffer in (operand.view.buffer for operand in step.inputs):
+                reads[buffer] -= 1
+                if not reads[buffer]:
+                    waiting += writers.get(buffer, ())
+    return [step for step in steps if id(step) not in dropped]
 
 
 def _depending_on(steps: list[Step], sources: set[int]) -> list[Step]:
-    varying = set(sources)
-    last_write = {operand.view.buffer: position for position, step in enumerate(steps) for operand in step.outputs}
-    while True:
-        known, live = len(varying), []
-        for position, step in enumerate(steps):
-            if step.must_run or any(operand.view.buffer in varying for operand in (*step.inputs, *step.outputs)):
-                live.append(step)
-                varying.update(operand.view.buffer for operand in step.outputs)
+    users, last_write = defaultdict(list), {}
+    for position, step in enumerate(steps):
+        for operand in step.inputs:
+            users[operand.view.buffer].append(position)
+        for operand in step.outputs:
+            users[operand.view.buffer].append(position)
+            last_write[operand.view.buffer] = position
+    waiting = [position for position, step in enumerate(steps) if step.must_run]
+    waiting += [position for buffer in sources for position in users.pop(buffer, ())]
+    live = set()
+    while waiting:
+        if (position := waiting.pop()) not in live:
+            live.add(position)
+            for operand in steps[position].outputs:
+                waiting += users.pop(operand.view.buffer, ())
+            for operand in steps[position].inputs:
                 # A constant that changes after it was read has no one value to fold to.
-                varying.update(o.view.buffer for o in step.inputs if last_write.get(o.view.buffer, -1) > position)
-        if len(varying) == known:
-            return live
+                if last_write.get(operand.view.buffer, -1) > position:
+                    waiting += users.pop(operand.view.buffer, ())
+    return [steps[position] for position in sorted(live)]

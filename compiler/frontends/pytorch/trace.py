@@ -33,6 +33,7 @@ class Trace:
         self.sized_by_data: list[Step] = []
         self.host_reads: list[tuple[int, int]] = []  # The buffer, and how many steps came before.
         self.unpacked: dict[int, tuple[Any, list[Any]]] = {}  # Packed weights, and the same as real numbers.
+        self._host_read_floats = self._host_read_results = False  # More than one float; integers that the run made.
         self._made: list[weakref.ref[Tensor]] = []
         self._trained: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
         self._models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
@@ -100,8 +101,11 @@ class Trace:
 
     def read_by_host(self, tensor: Tensor) -> None:
         if is_plain(tensor) and (buffer := self.memory.find(tensor)) is not None:
-            self.memory.blocks[buffer].is_output = True
+            block = self.memory.blocks[buffer]
+            block.is_output = True
             self.host_reads.append((buffer, len(self.steps)))
+            self._host_read_floats |= block.dtype.is_floating_point and block.elements > 1
+            self._host_read_results |= _is_integer(block.dtype) and block.origin is Origin.MADE
 
     def declare_survivors(self) -> None:
         """What outlives the run is an output: gradients, optimizer state, caches and results kept in variables."""
@@ -134,10 +138,7 @@ class Trace:
 
     def _origin_of_literal(self, tensor: Tensor) -> Origin:
         """Numbers from Python are constants, unless they may be the run's own: back from NumPy, or a chosen token."""
-        read = [self.memory.blocks[buffer] for buffer, _ in self.host_reads]
-        if tensor.dim() and any(block.dtype.is_floating_point and block.elements > 1 for block in read):
-            return Origin.GIVEN
-        if _is_integer(tensor.dtype) and any(_is_integer(b.dtype) and b.origin is Origin.MADE for b in read):
+        if (tensor.dim() and self._host_read_floats) or (_is_integer(tensor.dtype) and self._host_read_results):
             return Origin.GIVEN
         return Origin.STATE if self.paths.inside_model else Origin.FOUND
 

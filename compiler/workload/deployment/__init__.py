@@ -23,6 +23,6 @@ def deployed(workload: Workload, from_positions: Mapping[int, Work] | None = Non
     compute_routed_experts_only(draft)
     read_gathered_in_place(draft)
     simplify_softmaxes(draft)
-    share_masks(draft, from_positions or {})
+    share_masks(draft, {} if from_positions is None else from_positions)
     note_expanded_caches(draft)
     return draft.finished()

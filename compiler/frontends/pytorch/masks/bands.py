@@ -1,14 +1,13 @@
 """Finds the constant masks of attention that are causal or a window, by computing some of their rows."""
 
 import math
-from collections import defaultdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from compiler.frontends.pytorch import private
-from compiler.frontends.pytorch.call import Operand, Step
+from compiler.frontends.pytorch.call import Operand, Step, writers_by_buffer
 from compiler.frontends.pytorch.memory import Block, Origin, numbers_of
 from compiler.workload import Kind, View
 
@@ -24,10 +23,7 @@ class _Unknown(Exception):
 
 class BandFinder:
     def __init__(self, folded: list[Step], blocks: list[Block]) -> None:
-        self._blocks, self._writers = blocks, defaultdict(list)
-        for step in folded:
-            for operand in step.outputs:
-                self._writers[operand.view.buffer].append(step)
+        self._blocks, self._writers = blocks, writers_by_buffer(folded)
         self._whole: dict[int, Tensor] = {}
         self._sampled: dict[View, Tensor] = {}
 
@@ -70,7 +66,7 @@ class BandFinder:
         return self._at(view.buffer, offsets).expand(shape)
 
     def _at(self, buffer: int, offsets: Tensor) -> Tensor:
-        block, writers = self._blocks[buffer], self._writers[buffer]
+        block, writers = self._blocks[buffer], self._writers.get(buffer, [])
         if block.elements > SAMPLED_SCORES and len(writers) == 1 and len(writers[0].outputs) == 1:
             step, made = writers[0], writers[0].outputs[0].view
             is_pointwise = step.kind is Kind.ELEMENTWISE or step.is_plain_copy or "diagonal" in step.attrs
@@ -91,7 +87,7 @@ class BandFinder:
         return inputs[0].to(step.outputs[0].dtype) if step.is_plain_copy else _run(step, inputs)
 
     def _all_of(self, buffer: int) -> Tensor:
-        block, writers = self._blocks[buffer], self._writers[buffer]
+        block, writers = self._blocks[buffer], self._writers.get(buffer, [])
         if buffer in self._whole:
             return self._whole[buffer]
         if block.elements > MOST_WHOLE_ELEMENTS or len(writers) > (block.origin is Origin.MADE):

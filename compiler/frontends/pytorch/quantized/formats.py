@@ -1,11 +1,12 @@
 """Finds the format that a quantized model stores each of its buffers in."""
 
+import heapq
 from collections import defaultdict
 from typing import NamedTuple
 
 import torch
 
-from compiler.frontends.pytorch.call import Operand, Step
+from compiler.frontends.pytorch.call import Operand, Step, writers_by_buffer
 from compiler.frontends.pytorch.memory import Block
 from compiler.workload import Kind
 from simulator.data_types import block_format, data_type
@@ -44,7 +45,7 @@ def declared_formats(steps: list[Step], folded: list[Step], blocks: list[Block],
     constants = _Constants(folded, blocks)
     for step in steps:
         factors = step.inputs[:2] if step.kind in _PRODUCTS else step.inputs[:1] if step.name in _LOOKUPS else []
-        for buffer in {operand.view.buffer for operand in factors} - formats.keys():
+        for buffer in {operand.view.buffer for operand in factors if operand.view.buffer not in formats}:
             dtype = blocks[buffer].dtype
             if found := constants.format_of(buffer):
                 formats[buffer] = found
@@ -83,6 +84,11 @@ def _is_codebook(lookup: Step) -> bool:
     return by_number and table.view.distinct_elements <= 2 * _LARGEST_CODEBOOK
 
 
+def _is_narrow(dtype: torch.dtype) -> bool:
+    """Whether it may hold codes. An integer may have several packed into it."""
+    return dtype.itemsize == 1 if dtype.is_floating_point else dtype is not torch.bool
+
+
 class _Source(NamedTuple):
     buffer: int
     elements: float  # How many of its elements went into the constant.
@@ -93,13 +99,29 @@ class _Constants:
 
     def __init__(self, folded: list[Step], blocks: list[Block]) -> None:
         self._blocks = blocks
-        self._writers: dict[int, list[Step]] = defaultdict(list)
+        self._writers = writers_by_buffer(folded)
+        self._from_codes = self._made_from_codes(folded)
+
+    def _made_from_codes(self, folded: list[Step]) -> set[int]:
+        """Only these are worth following back, which for a chain of constants would take the square of its length."""
+        results = defaultdict(list)
         for step in folded:
-            for operand in step.outputs:
-                self._writers[operand.view.buffer].append(step)
+            for operand in step.inputs:
+                results[operand.view.buffer] += [result.view.buffer for result in step.outputs]
+        reached = {
+            buffer
+            for buffer in results
+            if self._blocks[buffer].format or (buffer not in self._writers and _is_narrow(self._blocks[buffer].dtype))
+        }
+        waiting = list(reached)
+        while waiting:
+            made = results.pop(waiting.pop(), [])
+            reached.update(made)
+            waiting += made
+        return reached & self._writers.keys()
 
     def format_of(self, buffer: int) -> str:
-        sources = self._sources(buffer) if buffer in self._writers else None
+        sources = self._sources(buffer) if buffer in self._from_codes else None
         if not sources:
             return ""
         elements = self._blocks[buffer].elements
@@ -110,8 +132,7 @@ class _Constants:
         # Codes may come in several like parts, as when the weights of two layers are joined.
         codes = [s for s in sources if self._blocks[s.buffer].dtype == payload.dtype and 4 * self._bits(s) > most_bits]
         bits = round(sum(map(self._bits, codes)) / elements)
-        is_narrow = payload.dtype.itemsize == 1 if payload.dtype.is_floating_point else payload.dtype is not torch.bool
-        if not (is_narrow and 1 <= bits <= 16) or payload.dtype.is_complex:
+        if not (_is_narrow(payload.dtype) and 1 <= bits <= 16) or payload.dtype.is_complex:
             return ""
         element = "float8" if payload.dtype.is_floating_point and bits == 8 else f"int{bits}"
         scales = [(round(s.elements), 8 * self._blocks[s.buffer].dtype.itemsize) for s in sources if s not in codes]
@@ -125,9 +146,9 @@ class _Constants:
         """None where more was done than to unpack, look up, scale and rearrange."""
         shares: dict[int, dict[tuple[int, int], float]] = defaultdict(dict)  # Of each buffer, by the part that is read.
         shares[result][0, 0] = 1.0
-        sources, done = [], set[int]()
-        while waiting := shares.keys() - done:
-            done.add(buffer := max(waiting))  # Buffers are numbered as they are met, so its readers came first.
+        sources, waiting = [], [-result]
+        while waiting:
+            buffer = -heapq.heappop(waiting)  # Buffers are numbered as they are met, so its readers came first.
             share, block = min(sum(shares[buffer].values()), 1.0), self._blocks[buffer]
             if buffer not in self._writers or (block.format and buffer != result):
                 sources.append(_Source(buffer, share * block.elements))
@@ -141,6 +162,8 @@ class _Constants:
                 elif step.name in _LOOKUPS:
                     inputs = inputs[:1]  # Scales that are picked by their group, or rows that are put in order.
                 for operand in inputs:
+                    if operand.view.buffer not in shares:
+                        heapq.heappush(waiting, -operand.view.buffer)
                     read = operand.view.distinct_elements
                     part = share * read / self._blocks[operand.view.buffer].elements
                     shares[operand.view.buffer][operand.view.offset, read] = part
