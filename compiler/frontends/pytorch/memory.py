@@ -1,6 +1,8 @@
 """Which buffer each tensor's storage stands for, as a run goes on."""
 
+import functools
 import math
+import weakref
 from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
@@ -49,16 +51,18 @@ class Memory:
     def __init__(self, keep_numbers: bool) -> None:
         self.keep_numbers = keep_numbers
         self.blocks: list[Block] = []
-        self.buffer_by_storage: dict[object, int] = {}
+        # By `id`, with a reference that tells a storage from an earlier one at the same address.
+        self._buffer_by_storage: dict[int, tuple[weakref.ref[torch.UntypedStorage], int]] = {}
         self._opaque = WeakTensorKeyDictionary()
         self._slots = count()
         self._derived: dict[View, Operand] = {}
 
     def find(self, tensor: Tensor) -> int | None:
-        return self.buffer_by_storage.get(private.storage_key(tensor))
+        found = self._buffer_by_storage.get(id(storage := private.unwrapped(tensor).untyped_storage()))
+        return found[1] if found and found[0]() is storage else None
 
     def forget(self, tensor: Tensor) -> None:
-        self.buffer_by_storage.pop(private.storage_key(tensor), None)
+        self._buffer_by_storage.pop(id(private.unwrapped(tensor).untyped_storage()), None)
 
     def buffer_of(self, tensor: Tensor) -> int:
         found = self.find(tensor)
@@ -76,7 +80,8 @@ class Memory:
         if origin is not Origin.MADE and type(tensor) is Tensor and tensor.is_cpu and not tensor.is_quantized:
             block.square = tensor if tensor.dim() > 1 and tensor.shape[-1] == tensor.shape[-2] else None
         self.blocks.append(block)
-        self.buffer_by_storage[private.storage_key(tensor)] = len(self.blocks) - 1
+        storage = private.unwrapped(tensor).untyped_storage()
+        self._buffer_by_storage[id(storage)] = weakref.ref(storage), len(self.blocks) - 1
         return len(self.blocks) - 1
 
     def operand(self, tensor: Tensor, buffer: int) -> Operand:
@@ -119,8 +124,13 @@ def stored_elements(tensor: Tensor) -> int:
 
 def reach(tensor: Tensor) -> int:
     """Elements of the storage up to the tensor's last."""
-    last = sum((size - 1) * stride for size, stride in zip(tensor.shape, tensor.stride(), strict=True))
-    return int(tensor.storage_offset()) + last + 1 if tensor.numel() else 0
+    span = _span(tensor.shape, tensor.stride())
+    return int(tensor.storage_offset()) + span if span else 0
+
+
+@functools.lru_cache(maxsize=1024)
+def _span(shape: tuple[int, ...], strides: tuple[int, ...]) -> int:
+    return 0 if 0 in shape else 1 + sum((size - 1) * stride for size, stride in zip(shape, strides, strict=True))
 
 
 def distinct_elements(tensor: Tensor) -> int:

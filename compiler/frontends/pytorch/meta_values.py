@@ -6,7 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from compiler.frontends.pytorch import private, rules
+from compiler.frontends.pytorch import meta_kernels, private, rules
 from compiler.frontends.pytorch.call import changed_by, map_leaves, outputs_of, tensors_among
 from compiler.frontends.pytorch.memory import fills_storage, is_plain, stored_elements
 from compiler.workload.routing import Routing
@@ -37,7 +37,7 @@ def follow_routing(routing: Routing, op: private.Operator, arguments: dict[str, 
     chooses = name in ("topk", "argmax", "max") and scores.dim() > 1 and arguments.get("dim") in (-1, scores.dim() - 1)
     if chooses and scores.untyped_storage() not in _numbers and scores.shape[-1] <= _MOST_EXPERTS:
         _assume_routing(routing, tensors_among(result)[-1], arguments.get("k") or 1, scores.shape[-1])
-    asks = torch.Tag.dynamic_output_shape in op.tags and name != "index"
+    asks = rules.has_dynamic_shape(op) and name != "index"
     leaves_meta = not any(tensor.is_meta for tensor in tensors_among(result))
     return (asks or leaves_meta) and any(tensor.untyped_storage() in _routed for tensor in inputs)
 
@@ -140,7 +140,7 @@ def _on_meta(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]
         with private.unobserved():
             args = map_leaves(join, args)
     try:
-        return private.call(op, args, kwargs)
+        return meta_kernels.call(op, args, kwargs)
     except RuntimeError as error:
         if isinstance(error, NotImplementedError) or torch.Tag.data_dependent_output in op.tags:
             raise InputError(

@@ -72,7 +72,7 @@ class ModulePaths:
 
 def _tidy(path: str) -> str:
     """Leaves out the wrapper that `torch.compile` adds."""
-    return ".".join(part for part in path.split(".") if part != "_orig_mod")
+    return ".".join(part for part in path.split(".") if part != "_orig_mod") if "_orig_mod" in path else path
 
 
 def state_of(model: nn.Module) -> Iterator[tuple[str, Tensor]]:

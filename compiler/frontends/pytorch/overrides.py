@@ -88,8 +88,10 @@ def override_for(op: private.Operator) -> Override | None:
 
 
 def override_named(name: str) -> Override | None:
-    found = next((override for override in reversed(OVERRIDES) if override.name == name), None)
-    return None if found is None or name in _suspension.names else found
+    for override in reversed(OVERRIDES):
+        if override.name == name:
+            return None if name in _suspension.names else override
+    return None
 
 
 def overridden_operators() -> list[private.Operator]:

@@ -118,7 +118,7 @@ def parts_of(op: private.Operator) -> Callable[..., Any] | None:
 
 
 def _compute(op: private.Operator, arguments: dict[str, Any], args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-    devices = [arguments.get("device"), *(tensor.device for tensor in tensors_among(args))]
+    devices = [arguments.get("device"), *[tensor.device for tensor in tensors_among(args) if not tensor.is_cpu]]
     kinds = {device.type for device in devices if isinstance(device, torch.device)}
     if "npu" in kinds and op.namespace != "aten":  # A user's op may have one kernel for all devices that needs a CPU.
         return cpu_kernels.compute(op, args, kwargs)

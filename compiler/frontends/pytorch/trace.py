@@ -10,8 +10,8 @@ import torch
 from torch import Tensor, nn
 
 from compiler.frontends.pytorch import private, rules
-from compiler.frontends.pytorch.call import Call, Operand, Step, changed_by, leaves, outputs_of, tensors_among
-from compiler.frontends.pytorch.memory import Memory, Origin, distinct_elements, is_plain, numbers_of, reach, real_dtype
+from compiler.frontends.pytorch.call import SEQUENCES, Call, Operand, Step, changed_by, leaves, outputs_of, tensors_among
+from compiler.frontends.pytorch.memory import Block, Memory, Origin, distinct_elements, is_plain, numbers_of, reach, real_dtype
 from compiler.frontends.pytorch.module_paths import ModulePaths, state_of
 from compiler.frontends.pytorch.overrides import override_for, override_named
 from compiler.frontends.pytorch.quantized.declaration import Declaration
@@ -35,7 +35,7 @@ class Trace:
         self.unpacked: dict[int, tuple[Any, list[Any]]] = {}  # Packed weights, and the same as real numbers.
         self._host_read_floats = self._host_read_results = False  # More than one float; integers that the run made.
         self._made: list[weakref.ref[Tensor]] = []
-        self._trained: weakref.WeakValueDictionary[int, Tensor] = weakref.WeakValueDictionary()
+        self._trained: dict[int, weakref.ref[Tensor]] = {}
         self._models: weakref.WeakSet[nn.Module] = weakref.WeakSet()
         self._lock = threading.RLock()
 
@@ -109,11 +109,15 @@ class Trace:
 
     def declare_survivors(self) -> None:
         """What outlives the run is an output: gradients, optimizer state, caches and results kept in variables."""
-        self.declare_outputs(tensors_among([tensor.grad for tensor in self._trained.values() if tensor.is_leaf]))
+        self.declare_outputs(self._gradients())
         read = {operand.view.buffer for step in self.steps for operand in step.inputs}
         if any(self.memory.find(tensor) in read for tensor in self._held_tensors()):
             gc.collect()  # Else the workload would depend on when cycles were last collected.
         self.declare_outputs(self._held_tensors())
+
+    def _gradients(self) -> list[Tensor]:
+        trained = (ref() for ref in self._trained.values())
+        return tensors_among([tensor.grad for tensor in trained if tensor is not None and tensor.is_leaf])
 
     def _held_tensors(self) -> list[Tensor]:
         alive = list({id(tensor): tensor for ref in self._made if (tensor := ref()) is not None}.values())
@@ -123,7 +127,7 @@ class Trace:
         return [t for t, block in blocks if block.origin is Origin.MADE and not block.is_output]
 
     def _meet_model(self, model: nn.Module, arguments: list[Tensor]) -> None:
-        with self._lock:
+        with self._lock, private.without_function_modes():  # Else each look at a tensor is a call to the recorder.
             if model not in self._models:
                 self._models.add(model)
                 for owner, tensor in state_of(model):
@@ -142,22 +146,24 @@ class Trace:
             return Origin.GIVEN
         return Origin.STATE if self.paths.inside_model else Origin.FOUND
 
-    def _note_state(self, tensor: Tensor) -> None:
+    def _note_state(self, tensor: Tensor, block: Block | None = None) -> None:
         if tensor.requires_grad and tensor.is_leaf:
-            self._trained[id(tensor)] = tensor
-        if isinstance(tensor, nn.Parameter) and (block := self.memory.block_of(tensor)).origin is Origin.FOUND:
-            block.origin = Origin.STATE
+            self._trained[id(tensor)] = weakref.ref(tensor)
+        if (block is None or block.origin is Origin.FOUND) and isinstance(tensor, nn.Parameter):
+            block = block or self.memory.block_of(tensor)
+            if block.origin is Origin.FOUND:
+                block.origin = Origin.STATE
 
     def _describe(self, value: Any) -> Any:
-        if isinstance(value, list | tuple):
+        if isinstance(value, SEQUENCES):
             return [self._describe(item) for item in value]
         if not isinstance(value, Tensor):
             return value
         if not is_plain(value):
             return self.memory.opaque(value)
-        self._note_state(value)
         buffer = self.memory.buffer_of(value)
         block = self.memory.blocks[buffer]
+        self._note_state(value, block)
         if block.dtype == real_dtype(value):
             block.elements = max(block.elements, reach(value))  # It may have been resized.
         else:
@@ -267,9 +273,11 @@ class Trace:
         for step in steps:
             step.must_run |= recurrence.is_running and step.kind is Kind.MATMUL
             # Scripted and exported models run no hooks below their root, but a weight tells whose op this is.
-            owners = (self.memory.blocks[operand.view.buffer].owner for operand in step.inputs)
-            step.module = path or next(filter(None, owners), "")
+            step.module = path or self._owner_among(step.inputs)
         self.steps += steps
+
+    def _owner_among(self, operands: list[Operand]) -> str:
+        return next(filter(None, (self.memory.blocks[operand.view.buffer].owner for operand in operands)), "")
 
 
 def _is_integer(dtype: torch.dtype) -> bool:

@@ -22,6 +22,7 @@ from compiler.frontends.pytorch.private.dispatch import (
     mode_pushed,
     unobserved,
     unobserved_below_autograd,
+    without_function_modes,
     without_mkldnn,
 )
 from compiler.frontends.pytorch.private.functions import (
@@ -119,6 +120,7 @@ __all__ = [
     "unwrapped",
     "version",
     "with_flags_of",
+    "without_function_modes",
     "without_mkldnn",
     "wraps_tensors",
 ]

@@ -9,6 +9,8 @@ from torch.utils._python_dispatch import TorchDispatchMode as DispatchMode
 
 unobserved = _python_dispatch._disable_current_modes
 below_autograd = torch._C._AutoDispatchBelowAutograd
+without_function_modes = torch._C.DisableTorchFunction
+_PROXY, _FUNCTIONAL = torch._C._TorchDispatchModeKey.PROXY, torch._C._TorchDispatchModeKey.FUNCTIONAL
 
 
 @contextlib.contextmanager
@@ -27,7 +29,7 @@ def is_thread_observed() -> bool:
 
 @contextlib.contextmanager
 def unobserved_below_autograd() -> Iterator[None]:
-    with torch._C.DisableTorchFunction(), torch._C._DisableTorchDispatch(), below_autograd():
+    with without_function_modes(), torch._C._DisableTorchDispatch(), below_autograd():
         yield
 
 
@@ -42,8 +44,7 @@ def without_mkldnn() -> Iterator[None]:
 
 
 def is_building_a_graph() -> bool:
-    keys = torch._C._TorchDispatchModeKey
-    is_traced = any(torch._C._get_dispatch_mode(key) for key in (keys.PROXY, keys.FUNCTIONAL))
+    is_traced = bool(torch._C._get_dispatch_mode(_PROXY) or torch._C._get_dispatch_mode(_FUNCTIONAL))
     return is_traced or torch.compiler.is_exporting() or torch._guards.TracingContext.try_get() is not None
 
 

@@ -11,6 +11,8 @@ from torch import Tensor
 from torch._C import DispatchKey, DispatchKeySet
 from torch._ops import OpOverload as Operator
 
+_NUMBERS = (int, float, complex)
+
 
 class Signature(NamedTuple):
     namespace: str
@@ -37,10 +39,9 @@ def signature_of(op: Operator) -> Signature:
 
 def call(op: Operator, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
     """A Python kernel gets a number where C++ passed one wrapped as a tensor, and not every op takes that back."""
-    if any(
-        isinstance(args[index], int | float | complex) for index in _strict_tensor_positions(op) if index < len(args)
-    ):
-        return op.overloadpacket(*args, **kwargs)
+    for index in _strict_tensor_positions(op):
+        if index < len(args) and isinstance(args[index], _NUMBERS):
+            return op.overloadpacket(*args, **kwargs)
     return op(*args, **kwargs)
 
 

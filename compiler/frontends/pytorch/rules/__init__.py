@@ -40,14 +40,17 @@ def is_view(op: private.Operator) -> bool:
     return op.is_view or torch.Tag.inplace_view in op.tags or name_of(op) in _METADATA
 
 
+@functools.cache
 def only_allocates(op: private.Operator) -> bool:
     return name_of(op) in _UNINITIALIZED
 
 
+@functools.cache
 def is_random(op: private.Operator) -> bool:
     return torch.Tag.nondeterministic_seeded in op.tags and rule_for(op) is not attention.attention
 
 
+@functools.cache
 def initializes(op: private.Operator) -> bool:
     """Whether it sets a tensor in place, whatever that held."""
     fills = rule_for(op) in (movement.fill, elementwise.uniform_draw, elementwise.shaped_draw)
@@ -87,7 +90,12 @@ def at_cost(step: Step, each: Work | None, times: int | None = None) -> Step:
 def is_sized_by_data(call: Call) -> bool:
     if call.name == "index":
         return any(index and movement.is_mask(index) for index in call["indices"])
-    return call.name == "nms" or (torch.Tag.dynamic_output_shape in call.op.tags and not call.get("output_size"))
+    return call.name == "nms" or (has_dynamic_shape(call.op) and not call.get("output_size"))
+
+
+@functools.cache
+def has_dynamic_shape(op: private.Operator) -> bool:
+    return torch.Tag.dynamic_output_shape in op.tags
 
 
 def answers_python(call: Call) -> bool:
