@@ -7,6 +7,7 @@ from typing import NamedTuple
 from compiler.fusion.graph import Graph, Group, Node
 from compiler.workload import Buffer, Kind, Op, Role, View, Work, dense_view
 from compiler.workload.op_costs import PER_ELEMENT, work_of
+from compiler.workload.positions import between
 from compiler.workload.views import covers, is_row_major
 
 MOST_CHAINED_OPS = 32
@@ -138,13 +139,11 @@ def _attention_chain(
     if weights.buffer != result or not _is_like(scores, weights, graph) or weights.shape[-2] != scores.shape[-2]:
         return []
     # The whole chain will run where the second product stands.
-    sources = (view.buffer for index in chain for view in graph.groups[index][0].op.inputs)
     overwritten = any(
-        first < writer < chain[-1]
-        and writer not in chain
-        and any(reader < writer and reader in chain for reader in readers[source])
-        for source in sources
-        for writer in writers[source]
+        writer not in chain
+        for index in chain
+        for view in graph.groups[index][0].op.inputs
+        for writer in between(writers[view.buffer], index + 1, chain[-1])
     )
     return [] if overwritten else chain
 

@@ -53,7 +53,7 @@ def place_concatenations(graph: Graph, in_place: bool) -> Graph:
                 and buffer.dtype == graph.buffers[result.buffer].dtype
                 and uses[part.buffer] == 1
                 and part.buffer not in aliases
-                and max(writers[part.buffer], default=-1) < index
+                and max(writers[part.buffer][-1:], default=-1) < index
             ):
                 aliases[part.buffer] = Alias(part, place)
             else:

@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
+from functools import cached_property
 from typing import NamedTuple
 
 from compiler.workload import Buffer, Op, View, Workload
@@ -43,9 +44,19 @@ class Graph:
 
     def root(self, buffer: int) -> int:
         """The buffer that holds this one's memory."""
-        while buffer in self.aliases:
-            buffer = self.aliases[buffer].place.buffer
-        return buffer
+        return self._roots.get(buffer, buffer)
+
+    @cached_property
+    def _roots(self) -> dict[int, int]:
+        """A cache that grows at each step is one long chain of aliases, so each link is followed only once."""
+        roots: dict[int, int] = {}
+        for buffer in self.aliases:
+            chain = []
+            while buffer in self.aliases and buffer not in roots:
+                chain.append(buffer)
+                buffer = self.aliases[buffer].place.buffer
+            roots.update(dict.fromkeys(chain, roots.get(buffer, buffer)))
+        return roots
 
     def accesses(self) -> tuple[dict[int, list[int]], dict[int, list[int]]]:
         """For each buffer, the groups that read it and those that write it, in order and once for each view."""

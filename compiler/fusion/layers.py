@@ -101,7 +101,8 @@ def layers_of(graph: Graph, options: GraphOptions, storage: Sequence[Storage]) -
         stays_inside = {
             buffer
             for buffer in passed
-            if set(readers[buffer]) == {index}
+            if readers[buffer]
+            and readers[buffer][0] == readers[buffer][-1] == index
             and graph.buffers[buffer].role is Role.ACTIVATION
             and not (graph.buffers[buffer].is_output or buffer in graph.aliases)
         }

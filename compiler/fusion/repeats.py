@@ -6,6 +6,7 @@ from dataclasses import replace
 from compiler.fusion.graph import Graph, Node
 from compiler.workload import Buffer, Kind, Op, Role, View, Work, dense_view
 from compiler.workload.copies import Axes, axes_in_source, is_copy
+from compiler.workload.positions import between
 from compiler.workload.views import covers
 
 
@@ -89,7 +90,7 @@ class _Rewrite:
         if self._lasts(buffer) or len(writers) != 1 or not self.nodes[writers[0]]:
             return None
         op = self.nodes[writers[0]][-1].op
-        is_stale = any(writers[0] < at <= reader for view in op.inputs for at in self._writers[view.buffer])
+        is_stale = any(between(self._writers[view.buffer], writers[0] + 1, reader + 1) for view in op.inputs)
         return None if is_stale or not covers(op.outputs[0], self.buffers[buffer]) else op
 
     def _release(self, buffer: int, source: int) -> None:

@@ -50,9 +50,8 @@ def lower(steps: Sequence[Step], outputs: Sequence[Tensor], notes: Notes) -> Wor
             (_keep_weights if is_idle_product(step) else RULES[step.op] if has_rule(step) else _host)(builder, step)
     workload = builder.finish(outputs)
     computed = (view.buffer for tensor, view in builder.views.items() if tensor.is_from_positions)
-    return deployed(
-        workload, {builder.final_numbers[each]: SIMPLE for each in computed if each in builder.final_numbers}
-    )
+    from_positions = {builder.final_numbers[each]: SIMPLE for each in computed if each in builder.final_numbers}
+    return deployed(workload, from_positions.get)
 
 
 def _keep_weights(builder: Builder, step: Step) -> None:

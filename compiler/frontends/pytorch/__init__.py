@@ -12,7 +12,7 @@ from compiler.frontends.pytorch.quantized.declaration import declaration_of
 from compiler.frontends.pytorch.recorder import Recorder
 from compiler.frontends.pytorch.trace import Trace
 from compiler.frontends.recording import Recording
-from compiler.workload import Work, Workload
+from compiler.workload import Workload
 from simulator.errors import InputError
 
 
@@ -25,13 +25,6 @@ def capture_call(model: Callable[..., Any], /, *inputs: Any, **keyword_inputs: A
     """As `capture`, with what the call returned. A session around it sees the call too."""
     output, assembly = _run(model, inputs, keyword_inputs)
     return output, assembly.workload
-
-
-def capture_as_written(
-    model: Callable[..., Any], /, *inputs: Any, **keyword_inputs: Any
-) -> tuple[Workload, dict[int, Work]]:
-    """The arguments of `deployed`, which makes of them what `capture` gives."""
-    return _run(model, inputs, keyword_inputs)[1].as_written()
 
 
 def record(model: Callable[..., Any], /, *inputs: Any, **keyword_inputs: Any) -> Recording:

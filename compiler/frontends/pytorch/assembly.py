@@ -8,11 +8,11 @@ import torch
 from torch import Tensor
 
 from compiler.frontends.pytorch import private
-from compiler.frontends.pytorch.call import Operand, Step
+from compiler.frontends.pytorch.call import Operand, Step, writers_by_buffer
 from compiler.frontends.pytorch.copies import remove_needless_copies
 from compiler.frontends.pytorch.folding import fold
 from compiler.frontends.pytorch.masks.bands import BandFinder
-from compiler.frontends.pytorch.masks.positions import MadeFromPositions
+from compiler.frontends.pytorch.masks.positions import work_from_positions
 from compiler.frontends.pytorch.memory import Origin
 from compiler.frontends.pytorch.quantized.formats import declared_formats
 from compiler.frontends.pytorch.quantized.rounding import fold_rounding, mark_widened_codes
@@ -52,7 +52,13 @@ class Assembly:
     @cached_property
     @without_collecting()
     def workload(self) -> Workload:
-        return deployed(self._with_bands, self._from_positions())
+        writers, buffers = writers_by_buffer(self._folded), list(self._number_of)
+
+        def from_positions(number: int) -> Work | None:
+            is_constant = number < len(buffers) and buffers[number] not in self._written  # A rewrite may add buffers.
+            return work_from_positions(buffers[number], writers) if is_constant else None
+
+        return deployed(self._with_bands, from_positions)
 
     @cached_property
     def _with_bands(self) -> Workload:
@@ -62,13 +68,6 @@ class Assembly:
             if attrs := finder.attrs_of(self._steps[position], op.inputs.index(mask)):
                 ops[position] = dataclasses.replace(op, attrs={**op.attrs, **attrs})
         return dataclasses.replace(self._as_written, ops=tuple(ops))
-
-    def as_written(self) -> tuple[Workload, dict[int, Work]]:
-        return self._as_written, dict(self._from_positions())
-
-    def _from_positions(self) -> MadeFromPositions:
-        constants = {number: buffer for buffer, number in self._number_of.items() if buffer not in self._written}
-        return MadeFromPositions(self._folded, constants)
 
     def recording(self) -> Recording:
         sources, expected, activations = {}, {}, {}

@@ -50,7 +50,9 @@ def _without_unread(steps: list[Step], optional: set[int]) -> list[Step]:
     writers, dropped, waiting = writers_by_buffer(steps), set(), list(steps)
     while waiting:
         step = waiting.pop()
-        if id(step) not in dropped and all(o.view.buffer in optional and not reads[o.view.buffer] for o in step.outputs):
+        if id(step) not in dropped and all(
+            o.view.buffer in optional and not reads[o.view.buffer] for o in step.outputs
+        ):
             dropped.add(id(step))
             for buffer in (operand.view.buffer for operand in step.inputs):
                 reads[buffer] -= 1

@@ -10,8 +10,26 @@ import torch
 from torch import Tensor, nn
 
 from compiler.frontends.pytorch import private, rules
-from compiler.frontends.pytorch.call import SEQUENCES, Call, Operand, Step, changed_by, leaves, outputs_of, tensors_among
-from compiler.frontends.pytorch.memory import Block, Memory, Origin, distinct_elements, is_plain, numbers_of, reach, real_dtype
+from compiler.frontends.pytorch.call import (
+    SEQUENCES,
+    Call,
+    Operand,
+    Step,
+    changed_by,
+    leaves,
+    outputs_of,
+    tensors_among,
+)
+from compiler.frontends.pytorch.memory import (
+    Block,
+    Memory,
+    Origin,
+    distinct_elements,
+    is_plain,
+    numbers_of,
+    reach,
+    real_dtype,
+)
 from compiler.frontends.pytorch.module_paths import ModulePaths, state_of
 from compiler.frontends.pytorch.overrides import override_for, override_named
 from compiler.frontends.pytorch.quantized.declaration import Declaration

@@ -4,7 +4,7 @@ Which rows a gather picks, and where a ring buffer starts, is data. So the views
 right sizes and runs, but not the addresses of any one run, and a recording for the executor is left as it was written.
 """
 
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from compiler.workload.deployment.caches import note_expanded_caches, update_caches_in_place
 from compiler.workload.deployment.dense_experts import compute_routed_experts_only
@@ -16,13 +16,13 @@ from compiler.workload.ops import Work
 from compiler.workload.workload import Workload
 
 
-def deployed(workload: Workload, from_positions: Mapping[int, Work] | None = None) -> Workload:
-    """`from_positions` has the constants that follow from positions alone, with the work for one element of each."""
+def deployed(workload: Workload, from_positions: Callable[[int], Work | None] = lambda _: None) -> Workload:
+    """`from_positions` gives the work for one element of a constant that follows from positions alone, else None."""
     draft = Draft(workload)
     update_caches_in_place(draft)
     compute_routed_experts_only(draft)
     read_gathered_in_place(draft)
     simplify_softmaxes(draft)
-    share_masks(draft, {} if from_positions is None else from_positions)
+    share_masks(draft, from_positions)
     note_expanded_caches(draft)
     return draft.finished()

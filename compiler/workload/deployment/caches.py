@@ -1,6 +1,7 @@
 """A cache is updated where it lies: a step writes its new tokens, and a window slides as a ring buffer does."""
 
 import dataclasses
+from collections import Counter
 
 from compiler.workload.copies import is_copy, seen_through
 from compiler.workload.deployment.draft import Draft, Place
@@ -60,11 +61,11 @@ def _drop_copy_of_cache(draft: Draft, place: Place, op: Op) -> None:
     if _is_cache(draft, target) and draft.before_copies(source.buffer) == target.buffer:
         if draft.is_multiplied(target.buffer):  # It is shifted along itself, perhaps by way of a clone.
             draft.replace(place)
-            if draft.is_temporary(source.buffer) and not draft.readers(source.buffer):
+            if draft.is_temporary(source.buffer) and not draft.reader_count(source.buffer):
                 draft.replace(draft.writers(source.buffer)[0])
         return
     joining = draft.only_writer(source.buffer)
-    if joining is None or joining.kind is not Kind.CONCAT or draft.writers(target.buffer) != [place]:
+    if joining is None or joining.kind is not Kind.CONCAT or draft.only_writer(target.buffer) is None:
         return
     pasts = {part.buffer for part in joining.inputs if _is_cache(draft, part)}
     is_kept = target.buffer in pasts or (pasts and draft.buffers[target.buffer].is_output)
@@ -84,14 +85,14 @@ def _append_to_window(draft: Draft, place: Place, op: Op) -> None:
     result = op.outputs[0].buffer
     if not draft.is_multiplied(result) or all(draft.is_constant(part.buffer) for part in op.inputs):
         return
+    uses = Counter(part.buffer for part in op.inputs)
     for part in op.inputs:
         buffer = draft.buffers[part.buffer]
-        if not _is_cache(draft, part) or part.distinct_elements < part.elements or draft.writers(part.buffer):
+        if not _is_cache(draft, part) or part.distinct_elements < part.elements or draft.is_written(part.buffer):
             continue
         if buffer.role is Role.WEIGHT and draft.buffers[result].is_output:  # A module keeps it for the next call.
             draft.change(part.buffer, role=Role.INPUT)
-        is_window = not covers(part, buffer) and draft.readers(part.buffer) == [place]
-        is_window &= [view.buffer for view in op.inputs].count(part.buffer) == 1
+        is_window = not covers(part, buffer) and draft.reader_count(part.buffer) == uses[part.buffer] == 1
         if is_window and draft.buffers[part.buffer].role is Role.INPUT:
             draft.change(part.buffer, elements=part.elements)
             draft.redirect(part.buffer, lambda view: dense_view(view.buffer, view.shape))

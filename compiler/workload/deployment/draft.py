@@ -23,6 +23,7 @@ class Draft:
             self._add((position,), op)
         self._were_used = {*self._readers, *self._writers}
         self._is_changed = False
+        self._multiplied: dict[tuple[int, int], bool] = {}  # By buffer and depth, since an op was last replaced.
 
     def each(self, wanted: Callable[[Op], bool]) -> Iterator[tuple[Place, Op]]:
         """In order, and each as it is when its turn comes."""
@@ -35,6 +36,12 @@ class Draft:
 
     def writers(self, buffer: int) -> list[Place]:
         return sorted(self._writers[buffer])
+
+    def reader_count(self, buffer: int) -> int:
+        return len(self._readers[buffer])
+
+    def is_written(self, buffer: int) -> bool:
+        return bool(self._writers[buffer])
 
     def only_writer(self, buffer: int) -> Op | None:
         places = self._writers[buffer]
@@ -51,6 +58,11 @@ class Draft:
 
     def is_multiplied(self, buffer: int, depth: int = 4) -> bool:
         """Whether a product or attention reads it as a matrix, perhaps after it is moved or scaled."""
+        if (buffer, depth) not in self._multiplied:
+            self._multiplied[buffer, depth] = self._reaches_product(buffer, depth)
+        return self._multiplied[buffer, depth]
+
+    def _reaches_product(self, buffer: int, depth: int) -> bool:
         for op in (self.ops[place] for place in self._readers[buffer]):
             if op.kind in (Kind.MATMUL, Kind.ATTENTION):
                 if any(view.buffer == buffer for view in op.inputs[: 2 + (op.kind is Kind.ATTENTION)]):
@@ -83,6 +95,7 @@ class Draft:
 
     def replace(self, place: Place, *ops: Op) -> None:
         old = self.ops.pop(place)
+        self._multiplied.clear()
         for views, places in ((old.inputs, self._readers), (old.outputs, self._writers)):
             for view in views:
                 places[view.buffer].discard(place)

@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections import defaultdict
-from collections.abc import Mapping
+from collections.abc import Callable
 
 from compiler.workload.deployment.draft import Draft, Place
 from compiler.workload.op_costs import work_of
@@ -14,15 +14,16 @@ _LEAST_SHARERS = 3  # Where the mask does not fit in SRAM, loading it costs two 
 _LEAST_CONSTANT_SCORES = 128 * 128  # A smaller constant is prefetched like any weight.
 
 
-def share_masks(draft: Draft, from_positions: Mapping[int, Work]) -> None:
+def share_masks(draft: Draft, from_positions: Callable[[int], Work | None]) -> None:
     uses: dict[int, list[tuple[Place, View]]] = defaultdict(list)
     for place, mask in _masks(draft):
         uses[mask.buffer].append((place, mask))
     for buffer, found in uses.items():
         is_large = min(mask.shape[-2] * mask.shape[-1] for _, mask in found) >= _LEAST_CONSTANT_SCORES
         is_shared = sum(mask.elements for _, mask in found) >= _LEAST_SHARERS * draft.buffers[buffer].elements
-        if buffer in from_positions or all(draft.ops[place].attrs.get("only_band") for place, _ in found):
-            _compute_from_positions(draft, found, from_positions.get(buffer, Work()))
+        each = from_positions(buffer)
+        if each is not None or all(draft.ops[place].attrs.get("only_band") for place, _ in found):
+            _compute_from_positions(draft, found, each or Work())
         elif is_shared and (is_large or not draft.is_constant(buffer)):
             _load_once(draft, buffer, found)
 

@@ -23,7 +23,7 @@ def simplify_softmaxes(draft: Draft) -> None:
 
 def _maker(draft: Draft, view: View, names: tuple[str, ...], readers: int = 1) -> tuple[Place, Op] | None:
     """The op of one of those names that makes the view's buffer, if so many ops read that."""
-    if not draft.is_temporary(view.buffer) or len(draft.readers(view.buffer)) != readers:
+    if not draft.is_temporary(view.buffer) or draft.reader_count(view.buffer) != readers:
         return None
     (place,) = draft.writers(view.buffer)
     return (place, draft.ops[place]) if draft.ops[place].name.lower() in names else None
