@@ -14,7 +14,6 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import dse
-import dse.npu
 from compiler.workload import Workload
 
 WIDTH, TOKENS = 16, 8
@@ -48,6 +47,8 @@ def blocks_on_meta(ops: int) -> Capture:
 
 
 def blocks_in_session(ops: int) -> Capture:
+    import dse.npu
+
     model, x = _blocks(ops // 4).to("npu"), _rows().to("npu")
 
     def capture() -> Workload:
@@ -166,7 +167,9 @@ SHAPES: dict[str, Callable[[int], Capture]] = {
 
 
 def measure(shape: str, ops: int, simulates: bool) -> str:
-    dse.simulate(SHAPES[shape](400)(), "edge") if simulates else SHAPES[shape](400)()  # Loads the code.
+    short = SHAPES[shape](400)()  # Loads the code.
+    if simulates:
+        dse.simulate(short, "edge")
     capture = SHAPES[shape](ops)
     gc.collect()
     start = time.process_time()

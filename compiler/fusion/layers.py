@@ -1,7 +1,7 @@
 """Turns each group of fused ops into a layer: a kernel's loop nest and its operands."""
 
 import math
-from collections.abc import Container, Iterable, Sequence
+from collections.abc import Iterable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple
@@ -67,8 +67,9 @@ class Layer:
         multiplies = self.fields.get("may_use_array")
         return f"{read} × {weights} → {written}" if multiplies else f"{read or weights} → {written}".strip()
 
-    def kernel(self, resident: Container[int] = ()) -> np.ndarray:
+    def kernel(self, resident: Iterable[int] = ()) -> np.ndarray:
         """The record, given the positions in `operands` of those that lie in SRAM."""
+        resident = set(resident)  # A concatenation may have thousands of operands.
         is_on_host = self.fields["kind"] == k.HOST_TRIP  # Its operands cross the link wherever they lie.
         streamed = [operand for at, operand in enumerate(self.operands) if is_on_host or at not in resident]
         dram_bytes, resident_bytes = [0.0] * k.DRAM_SLOT_COUNT, [0.0] * k.DRAM_SLOT_COUNT
