@@ -1,7 +1,7 @@
 """Turns each group of fused ops into a layer: a kernel's loop nest and its operands."""
 
 import math
-from collections.abc import Iterable, Iterable, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, NamedTuple

@@ -1,6 +1,5 @@
 """Remembers what PyTorch's meta kernels gave. Most are Python, and take far longer than recording the op does."""
 
-from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 import torch
@@ -28,7 +27,7 @@ class _Unusual(Exception):
     """The value has more to it than a key can hold."""
 
 
-_layouts_by_call: dict[Hashable, list[_Layout]] = {}  # Of the results. An op that works in place has none.
+_layouts_by_call: dict[object, list[_Layout]] = {}  # Of the results. An op that works in place has none.
 
 
 def call(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
@@ -56,7 +55,7 @@ def call(op: private.Operator, args: tuple[Any, ...], kwargs: dict[str, Any]) ->
     return result
 
 
-def _key_of(value: Any) -> Hashable:
+def _key_of(value: Any) -> object:
     if type(value) in _SETTINGS:
         return type(value), value  # 1, 1.0 and True are equal, yet give results of different types.
     if isinstance(value, SEQUENCES):

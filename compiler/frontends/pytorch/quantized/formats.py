@@ -104,7 +104,7 @@ class _Constants:
 
     def _made_from_codes(self, folded: list[Step]) -> set[int]:
         """Only these are worth following back, which for a chain of constants would take the square of its length."""
-        results = defaultdict(list)
+        results: dict[int, list[int]] = defaultdict(list)
         for step in folded:
             for operand in step.inputs:
                 results[operand.view.buffer] += [result.view.buffer for result in step.outputs]
