@@ -50,7 +50,6 @@ class Assembly:
         self._as_written = Workload(tuple(map(self._buffer, used)), ops, tuple(self._notes()), trace.batch or 1)
 
     @cached_property
-    @without_collecting()
     def workload(self) -> Workload:
         writers, buffers = writers_by_buffer(self._folded), list(self._number_of)
 
@@ -58,7 +57,9 @@ class Assembly:
             is_constant = number < len(buffers) and buffers[number] not in self._written  # A rewrite may add buffers.
             return work_from_positions(buffers[number], writers) if is_constant else None
 
-        return deployed(self._with_bands, from_positions)
+        with_bands = self._with_bands  # It computes on tensors, which garbage should not keep alive.
+        with without_collecting():
+            return deployed(with_bands, from_positions)
 
     @cached_property
     def _with_bands(self) -> Workload:

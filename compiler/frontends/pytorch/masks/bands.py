@@ -1,5 +1,6 @@
 """Finds the constant masks of attention that are causal or a window, by computing some of their rows."""
 
+import contextlib
 import math
 from typing import Any
 
@@ -35,7 +36,9 @@ class BandFinder:
         row_count = min(tokens, max(FEWEST_ROWS, SAMPLED_SCORES // (count * keys)))
         if count * row_count * keys > MOST_SCORES:
             return {}
-        with private.unobserved(), torch.device("cpu"), torch.no_grad():
+        # A default device is a function mode, which each of the many small calls below would pass through.
+        on_cpu = contextlib.nullcontext() if torch.get_default_device().type == "cpu" else torch.device("cpu")
+        with private.unobserved(), on_cpu, torch.no_grad():
             rows = torch.arange(row_count) * (tokens - 1) // (row_count - 1)
             try:
                 if mask not in self._sampled:
