@@ -113,6 +113,12 @@ class Suite:
 
     def token_reports(self, design: Design) -> dict[str, TokenReport]:
         """Of each model that generates and can run on the design."""
+        last = self._last_token_reports  # A run's report and its summary ask for the same design.
+        if not last or last[0][0] != design:
+            last[:] = [(design, self._simulate_tokens(design))]
+        return dict(last[0][1])
+
+    def _simulate_tokens(self, design: Design) -> dict[str, TokenReport]:
         reports = {}
         for model, language in self.languages_of(design).items():
             with contextlib.suppress(InfeasibleError):
@@ -176,6 +182,10 @@ class Suite:
     @cached_property
     def _recent_designs(self) -> Callable[[Point], Design]:
         return lru_cache(maxsize=8)(self.experiment.design_at)  # Every model of the suite asks for it in turn.
+
+    @cached_property
+    def _last_token_reports(self) -> list[tuple[Design, dict[str, TokenReport]]]:
+        return []
 
     @cached_property
     def _report_of(self) -> Callable[[Workload, Hardware], Report]:

@@ -99,3 +99,11 @@ def test_what_cannot_run_is_an_infeasible_trial_with_its_reason(tmp_path, keys, 
 def test_a_request_that_means_nothing_is_refused_before_any_trial(tmp_path, keys, message):
     with pytest.raises(InputError, match=message):
         suite_of(experiment(tmp_path, **keys))
+
+
+def test_a_design_that_is_asked_for_twice_is_simulated_once(tmp_path):
+    suite = suite_of(experiment(tmp_path, models=[CHAT], space={"dram_gb_s": [8, 32]}))
+    slow, again, fast = (suite.experiment.design_at((("dram_gb_s", gb_s),)) for gb_s in (8, 8, 32))
+    first = suite.token_reports(slow)["chat"]
+    assert suite.token_reports(again)["chat"] is first
+    assert suite.token_reports(fast)["chat"].tpot_s < first.tpot_s
