@@ -64,7 +64,7 @@ def measure(suite: Suite, results: Results, seeds: range) -> int:
         false += proof.none_is_feasible or (proof.gap is not None and proof.gap < true_gap(experiment, trials, front))
         counts += [len(trials)] * ("stop_at_gap" in changes)
     print(
-        f"{experiment.name:<30}{len(outcomes):>9,}{len(feasible):>10,}{np.median(counts):>8,.0f}{max(counts):>7,}"
+        f"{experiment.name:<32}{len(outcomes):>9,}{len(feasible):>10,}{np.median(counts):>8,.0f}{max(counts):>7,}"
         f"{max(counts) / len(outcomes):>8.2%}{false:>7}",
         flush=True,
     )
@@ -76,7 +76,7 @@ def main() -> int:
     parser.add_argument("--seeds", type=int, default=3)
     seeds, false = range(parser.parse_args().seeds), 0
     print(f"Trials to prove a gap of {GAP:.0%} (target: under {TARGET_SHARE:.0%} of the designs, and no false claim)")
-    print(f"{'question':<30}{'designs':>9}{'feasible':>10}{'median':>8}{'worst':>7}{'share':>8}{'false':>7}")
+    print(f"{'question':<32}{'designs':>9}{'feasible':>10}{'median':>8}{'worst':>7}{'share':>8}{'false':>7}")
     simulated: dict[str, Results] = {}
     for experiment in ENUMERATED:
         suite = load_suite(experiment, None, lambda name: None)

@@ -27,9 +27,11 @@ _SMALL = {
     "dram_gb_s": (2.0, 4.0, 6.0, 8.0, 12.0, 16.0, 24.0, 32.0),
 }
 _CLOCKED = {**_SMALL, "dram_gb_s": (4.0, 8.0, 16.0), "clock_mhz": (400.0, 700.0, 1000.0)}
+_TINY = {**_SMALL, "sram_kib": (8, 16, 24, 32, 48, 64, 96, 128)}
 ENUMERATED = (
     _experiment("ResNet-18, 2 mm²", ["resnet18"], _SMALL, limits={"area_mm2": 2.0}),
     _experiment("ResNet-18, 8 mm²", ["resnet18"], _SMALL, limits={"area_mm2": 8.0}),
+    _experiment("ResNet-18, front", ["resnet18"], _SMALL, minimize=("latency_s", "area_mm2")),
     _experiment("MobileNetV2, 3 mm²", ["mobilenet_v2"], _SMALL, limits={"area_mm2": 3.0}),
     _experiment("BERT, 5 mm²", ["bert_base"], _SMALL, limits={"area_mm2": 5.0}),
     _experiment(
@@ -37,7 +39,9 @@ ENUMERATED = (
     ),
     _experiment("ResNet-18, 1 W", ["resnet18"], _CLOCKED, limits={"area_mm2": 5.0, "power_w": 1.0}),
     _experiment("ResNet-18, least energy", ["resnet18"], _CLOCKED, minimize=("energy_j",), limits={"latency_s": 0.005}),
-    _experiment("ResNet-18, front", ["resnet18"], _SMALL, minimize=("latency_s", "area_mm2")),
+    _experiment("ResNet-18, tiny SRAM, 4 mm²", ["resnet18"], _TINY, limits={"area_mm2": 4.0}),
+    _experiment("ResNet-18, tiny SRAM, no limit", ["resnet18"], _TINY),
+    _experiment("ResNet-18, tiny SRAM, front", ["resnet18"], _TINY, minimize=("latency_s", "area_mm2")),
 )
 
 _FINE = {
