@@ -23,10 +23,8 @@ from dse.study.cluster import ray_tasks
 from dse.study.evaluation import Evaluator, Job, JobRunner, Pair, Suite, Trial
 from dse.study.load_suite import load_suite
 from dse.study.search.loop import search
-from dse.study.search.proof import Proof
 from dse.study.storage.folder import REPORT, claimed, free_folder, write_results
 from dse.study.storage.journal import Journal
-from dse.study.storage.proof_file import write_proof
 from dse.study.storage.results import Study
 from dse.study.storage.reuse import KnownResults, may_repeat, read_earlier
 from dse.study.tracking.logger_process import MlflowLogger
@@ -143,9 +141,9 @@ def run_observed(
                     evaluate = functools.partial(suite.evaluate_points, run_jobs=sparing)
                     prover = _search(suite, journal, evaluate, observer, logger)
                 observer.stage("Bounding the untried designs")
-                _store_proof(Study.of(journal, suite), prover)
-                observer.stage("Writing the results")
                 study = Study.of(journal, suite, known.reuse if known else None)
+                study.store_proof(prover)
+                observer.stage("Writing the results")
                 write_results(study)
                 observer.stage("Writing the report")
                 _write_report(study, next(iter(on_private_cluster), None))
@@ -184,15 +182,6 @@ def _search(suite: Suite, journal: Journal, evaluate: Evaluator, observer: Obser
         observer.trial(trial)
         logger.warn_of_trouble()
     return prover
-
-
-def _store_proof(study: Study, prover: "Prover | None") -> None:
-    try:
-        proof = prover.conclude() if prover else study.proof
-    except Exception as error:  # The trials are safe, and still to be shown and logged.
-        warnings.warn(f"no bound was found: {type(error).__name__}: {error}", StudyWarning, stacklevel=1)
-        proof = Proof(obstacle="no bound")
-    write_proof(study.folder, study.id, len(study.records), proof)
 
 
 def _jobs_at_once(suite: Suite) -> int:

@@ -1,11 +1,12 @@
 """A study as a value: models, a base hardware, a space, a question, a sampler and a seed."""
 
+import operator
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from functools import cached_property
 from typing import Any
 
-from dse.axes import Design, Point, from_plain, hardware_keys, models_with, settings_of
+from dse.axes import Design, Point, from_plain, hardware_keys, is_numeric, models_with, settings_of
 from dse.designs import Designs
 from dse.metrics import Source
 from dse.question import Function, Question
@@ -97,10 +98,15 @@ class Experiment:
     stop_at_gap: float | None = None  # The study ends once no design can be better by more than this share.
 
     def __post_init__(self) -> None:
-        """A linked axis may be given as dicts, and a metric as a plain function."""
+        """A linked axis may be given as dicts, numbers in any order, and a metric as a plain function."""
         linked = {name: tuple(map(from_plain, axis)) for name, axis in self.space.items() if isinstance(axis[0], dict)}
         metrics = {name: Function.of(call) for name, call in self.metrics.items() if not isinstance(call, str)}
-        vars(self).update(space={**self.space, **linked}, metrics={**self.metrics, **metrics})
+        ascending = {
+            name: tuple(sorted(axis))
+            for name, axis in self.space.items()
+            if is_numeric(axis) and any(map(operator.gt, axis, axis[1:]))
+        }
+        vars(self).update(space={**self.space, **linked, **ascending}, metrics={**self.metrics, **metrics})
 
     @property
     def has_rates(self) -> bool:

@@ -10,6 +10,7 @@ import numpy as np
 from compiler.bounds.kernels import SHAPE_TIMES, after_last_load_cycles, start_cycles, time_shape, without_bus_cycles
 from compiler.bounds.tables import BoundTables, Shapes
 from compiler.bounds.traffic import PLAIN_BYTES, column_of, row_of
+from compiler.roofline import ROUNDING_CYCLES
 from compiler.scheduling.cascade_time import bus_times, cascade_cycles, stripe_budget
 from compiler.scheduling.prefetch import prefetch_cycles, tile_budget
 from compiler.scheduling.schedule_input import PREFETCHED, STREAMED, STRIPE_HEIGHTS, ScheduleInput
@@ -17,8 +18,6 @@ from simulator.program import NONE
 from simulator.support.jit import compiled, inlined, internal
 from simulator.support.records import Record, record_type
 from simulator.units.dram import least_dram_cycles, with_latency
-
-ROUNDING_CYCLES = 0.01  # A layer's cycles may be rounded down by less than this.
 
 PLAN_BOUNDS = record_type([("cycles", "f8"), ("dram_bytes", "f8")])  # Infinite where nothing fits.
 # Of a kernel, under the budget that was last asked about.

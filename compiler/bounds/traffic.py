@@ -38,7 +38,7 @@ from simulator.support.arithmetic import ceil_div
 from simulator.support.jit import compiled, inlined, internal
 from simulator.support.records import Record
 
-ROWS_PER_OCTAVE, ROWS = 16, 176
+ROWS_PER_OCTAVE, ROWS = 16, 224
 RUN_COSTS_BYTES = (0.0, 8.0, 48.0, 256.0, 2048.0)
 PLAIN_BYTES = len(RUN_COSTS_BYTES)  # The last column has the bytes that move, with nothing added.
 COLUMNS = PLAIN_BYTES + 1
@@ -92,16 +92,11 @@ class OutputTile(NamedTuple):
     stores: Traffic  # With the loads of the residuals.
 
 
-def rules_of(machine: Record) -> Rules:
-    stages = bool(machine["staging_share"] > 0)
-    return Rules(
-        float(machine["burst_bytes"]),
-        int(machine["buffer_depth"]),
-        keeps=bool(machine["reuses_tiles"]) or stages,
-        stages=stages,
-        spills=bool(machine["reuses_tiles"] and machine["writes_dram"]),
-        results_in_place=bool(machine["results_in_place"]),
-    )
+def rules_of(machines: np.ndarray) -> list[np.ndarray]:
+    """For each field of `Rules`, its value on each machine."""
+    stages, reuses = machines["staging_share"] > 0, machines["reuses_tiles"]
+    keeps, spills = reuses | stages, reuses & machines["writes_dram"]
+    return [machines["burst_bytes"], machines["buffer_depth"], keeps, stages, spills, machines["results_in_place"]]
 
 
 def traffic_table(kernel: Record, rules: Rules) -> tuple[float, np.ndarray]:

@@ -4,7 +4,7 @@ from functools import cached_property
 
 import numpy as np
 
-from compiler.bounds.plans import bound_plans
+from compiler.bounds.plans import PLAN_BOUNDS, bound_plans
 from compiler.bounds.tables import BoundTables, Shapes, shapes_of, tabulate
 from compiler.bounds.traffic import Rules, rules_of
 from compiler.bounds.work import bound_work
@@ -23,10 +23,17 @@ class Bounds:
         self._tables: dict[Rules, BoundTables] = {}
 
     def of_plans(self, machines: np.ndarray) -> np.ndarray:
-        """A PLAN_BOUNDS record for each machine, on one chip. The machines must agree in their `Rules`."""
-        if (rules := rules_of(machines[0])) not in self._tables:
-            self._tables[rules] = tabulate(self._model, self._shapes, rules, self._traffic.setdefault(rules, {}))
-        return bound_plans(self._model, self._shapes, self._tables[rules], machines)
+        """A PLAN_BOUNDS record for each machine, on one chip."""
+        bounds, left = np.empty(len(machines), PLAN_BOUNDS), np.ones(len(machines), bool)
+        every = rules_of(machines)
+        while left.any():
+            rules = Rules(*(column[left.argmax()].item() for column in every))
+            if rules not in self._tables:
+                self._tables[rules] = tabulate(self._model, self._shapes, rules, self._traffic.setdefault(rules, {}))
+            alike = np.all([column == value for column, value in zip(every, rules, strict=True)], axis=0)
+            bounds[alike] = bound_plans(self._model, self._shapes, self._tables[rules], machines[alike])
+            left &= ~alike
+        return bounds
 
     def of_work(self, machines: np.ndarray, repeats: np.ndarray | int = 1) -> np.ndarray:
         """A WORK_BOUNDS record for each machine. `repeats` is how often each layer runs."""

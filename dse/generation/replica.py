@@ -15,12 +15,13 @@ from compiler.preparation import summary_of, target_of
 from compiler.warm_up import warm_up
 from compiler.workload.routing import spread
 from dse.generation.model import GeneratingModel
-from dse.generation.routing import experts_used
+from dse.generation.routing import experts_used, rows_on_one_chip
 from dse.generation.shards import Facts, facts_of, shard_of
 from dse.generation.template import Sizes
 from simulator.errors import InfeasibleError
 from simulator.hardware import Hardware
-from simulator.report import BOUNDS, COUNTS, FormatInUse
+from simulator.machine import machine_of
+from simulator.report import BOUNDS, BUSY_COLUMNS, COUNTS, FormatInUse
 
 # Where a step's time goes. The first three are waits for memory; "starts" are those of kernels, and trips to the host.
 PARTS = ("weights", "cache", "activations", "arithmetic", "links", "starts")
@@ -29,6 +30,7 @@ _PART_OF_BOUND = {"array": ARITHMETIC_PART, "vector": ARITHMETIC_PART, "noc": AC
 _PART_OF_BOUND |= {"latency": STARTS_PART, "host": STARTS_PART}
 _PART_BY_BOUND = np.array([_PART_OF_BOUND.get(bound, ACTIVATIONS_PART) for bound in BOUNDS])
 _ARRAY_BOUND, _DRAM_BOUND = BOUNDS.index("array"), BOUNDS.index("dram")
+_GROWS_WITH_EXPERTS = [name in ("dram_bytes", "sram_traffic_bytes") for name in COUNTS]  # The rest, with tokens.
 LEAST_GAIN = 0.005  # A step is not compiled a second way for less.
 _USUAL_PAST = 1023  # The length at which the bytes of a cached token are found.
 
@@ -146,11 +148,16 @@ class Replica:
             compilation.rows,
             1e-6 / hardware.clock_mhz,
         )
-        # With expert parallelism, the other shares may have fewer sequences or experts than the busiest.
-        shares = np.where(
-            facts.runs_experts, used / max(-(-used // split.expert), 1), sizes.batch / shard.workload.batch
-        )
-        counts = np.array([rows[name] for name in COUNTS]).T * (shares * split.tensor)[:, None]
+        _keep_weights_in_their_parts(compilation, facts)
+        # With expert parallelism, the other shares may have fewer sequences, experts or tokens than the busiest.
+        shares = np.full((len(rows), len(COUNTS)), sizes.batch / shard.workload.batch)
+        if self.model.experts:
+            tokens = sizes.batch * sizes.new
+            own = rows_on_one_chip(self.model, tokens, shard.workload.batch * sizes.new, used, split.expert)
+            shares[facts.runs_experts] = np.where(
+                _GROWS_WITH_EXPERTS, used / len(own), tokens * self.model.top_k / sum(own)
+            )
+        counts = np.array([rows[name] for name in COUNTS]).T * shares * split.tensor
         figures = np.hstack([_cycles_by_part(compilation, facts) * cycle_s, counts])
         repeats = self._repeats[:, facts.parts]
         sections = np.where(facts.parts > len(self.model.blocks), HEAD_SECTION, BODY_SECTION)
@@ -165,6 +172,25 @@ class Replica:
             sent = [sends[name].sum() * (split.chips - split.chips // split.pipeline) for name in COUNTS]
             by_section[BODY_SECTION, len(PARTS) :] += sent
         return Step(float(stages_s.max()), by_section, float(stages_s.sum()))
+
+
+def _keep_weights_in_their_parts(compilation: Compilation, facts: Facts) -> None:
+    """Parts run different numbers of times, so a part's first layer streams the weights that the one before brought."""
+    rows, choices, machine = compilation.rows, compilation.choices, machine_of(compilation.hardware)
+    for layer in np.flatnonzero((np.diff(facts.parts) > 0) & (choices["prefetched"][1:] > 0)) + 1:
+        size_bytes = compilation.summary.schedule_input.layer_stats[layer]["prefetch_bytes"]
+        bus_cycles = size_bytes * machine["dram_cycles_per_byte"]
+        choices["prefetched"][layer] = 0
+        for row, sign in ((rows[layer - 1], -1), (rows[layer], 1)):
+            row["dram_bytes"] += sign * size_bytes
+            row["sram_traffic_bytes"] += sign * size_bytes
+            row["dram_cycles"] = max(row["dram_cycles"] + sign * bus_cycles, 0)
+            on_bus = math.ceil(machine["launch_cycles"] + machine["dram_latency_cycles"] + row["dram_cycles"])
+            if sign > 0 and on_bus > row["cycles"]:
+                row["cycles"], row["bound"] = on_bus, _DRAM_BOUND
+            elif sign < 0 and row["bound"] == _DRAM_BOUND:
+                busiest = machine["launch_cycles"] + max(row[column] for column in BUSY_COLUMNS)
+                row["cycles"] = min(row["cycles"], max(row["cycles"] - bus_cycles, on_bus, busiest))
 
 
 def _parts_of_stages(model: GeneratingModel, stages: int) -> np.ndarray:

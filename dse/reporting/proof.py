@@ -19,12 +19,17 @@ def proof_statement(study: Study) -> str:
         return f"None of {space} is feasible, so more trials would not help."
     if proof.obstacle == "other code":
         return "Nothing is proved, as another version of npu-dse made these trials."
+    if proof.obstacle == "error":
+        return "Nothing is proved, as the bounds could not be worked out."
     if study.best is None:
         return "Nothing is proved: an untried design may still be feasible."
     if proof.obstacle == "no bound":
         return f"Nothing is proved, as there is no bound on {listed(names, 'or')} for some untried designs."
     if proof.gap is None:
-        return f"Nothing is proved, as the space has too many choices to bound them all. {more} to bound more."
+        advice = (
+            "Set stop_at_gap to bound more" if goal is None else "Fewer switches, formats or counts of cores would help"
+        )
+        return f"Nothing is proved, as the space has too many choices to bound them all. {advice}."
     if proof.gap == 0:
         return f"None of {space} is better{' than the front' * (len(names) > 1)}."
     share = f"{math.ceil(proof.gap * 1000 - 1e-9) / 10:,.1f}%"  # Rounded up, so that it stays true.

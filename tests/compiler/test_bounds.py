@@ -1,5 +1,6 @@
 import random
 
+import numpy as np
 import pytest
 import torch
 from torch import nn
@@ -107,6 +108,15 @@ def test_traffic_is_each_operand_once_with_room_and_grows_as_the_root_of_a_small
         tile = (sram_kib * 1024 / 6) ** 0.5
         by_hand = 2 * side**3 / tile + side**2
         assert 0.7 * by_hand < plan_bounds(workload, Hardware(sram_kib=sram_kib))["dram_bytes"] <= by_hand
+
+
+def test_each_machine_is_bounded_by_its_own_rules():
+    designs = Hardware(stream_operands=False, reuse_tiles=False, dram_gb_s=1).with_arrays(
+        resident_share=np.array([0, 0.9])
+    )
+    workload = gemm(512, 512, 512)
+    unstaged, staged = bounds_of(workload, target_of(designs)).of_plans(machines_of(designs))["dram_bytes"]
+    assert unstaged > staged == 3 * 512**2
 
 
 def test_activations_that_cannot_stay_in_sram_beside_flash_have_no_bound():

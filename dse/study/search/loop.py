@@ -34,7 +34,7 @@ def search(
 ) -> Iterator[Trial]:
     """The trials that follow those `done`, in order. They depend on nothing but the experiment and the outcomes.
 
-    A `prover` must have been told those `done`, and is told the rest.
+    A `prover` must have been told those `done`, and is told the rest. Without one, a `stop_at_gap` gets its own.
     """
     number, goal = len(done), planned_trials(suite.experiment)
     known = {trial.point: trial.outcome for trial in done}
@@ -54,9 +54,9 @@ def search(
         for point, outcome in _evaluate_once(islice(proposer.ask(wanted), most), evaluate, known):
             trial = Trial(number, point, outcome, time.time_ns() // 1_000_000)
             proposer.tell(trial)
+            yield trial
             if prover:
                 prover.tell(trial)
-            yield trial
             number += 1
             if number == min(EARLY_TRIALS, goal) and all(seen.state == State.FAILED for seen in known.values()):
                 raise StudyError(f"every trial failed, so the study stopped after {number}: {outcome.reason}")

@@ -3,6 +3,7 @@
 import math
 import numbers
 import os
+import warnings
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -24,14 +25,15 @@ from dse.study.provenance import is_of_this_code
 from dse.study.search.loop import planned_trials
 from dse.study.search.proof import Proof
 from dse.study.storage.journal import Journal
-from dse.study.storage.proof_file import read_proof
-from simulator.errors import InputError
+from dse.study.storage.proof_file import Run, read_proof, write_proof
+from simulator.errors import InputError, StudyWarning
 from simulator.hardware import Hardware
 
 if TYPE_CHECKING:
     import optuna
     import pyarrow as pa
 
+    from dse.study.search.proof.prover import Prover
     from dse.study.storage.reuse import Reuse
 
 WORKLOADS = "workloads"
@@ -97,18 +99,17 @@ class Study:
         """That of the run; for a study that was cut short, it is worked out now."""
         if stored := self.stored_proof:
             return stored
-        if self._is_of_other_code:
-            return Proof(obstacle="other code")
-        from dse.study.search.proof.prover import Prover
-
-        try:
-            return Prover(self.suite, self.records).conclude()
-        except InputError:  # The folder has lost its workloads.
-            return Proof(obstacle="no bound")
+        return Proof(obstacle="other code") if self._is_of_other_code else self._concluded(None)
 
     @property
     def stored_proof(self) -> Proof | None:
-        return read_proof(self.folder, self.id, len(self.records))
+        return read_proof(self.folder, self._run)
+
+    def store_proof(self, prover: "Prover | None") -> None:
+        """`prover` has been told every trial."""
+        vars(self)["proof"] = proof = self._concluded(prover) if prover else self.proof
+        if proof.obstacle != "error":
+            write_proof(self.folder, self._run, proof)
 
     @property
     def is_finished(self) -> bool:
@@ -240,6 +241,21 @@ class Study:
     @cached_property
     def _is_of_other_code(self) -> bool:
         return not is_of_this_code(self.experiment)
+
+    @property
+    def _run(self) -> Run:
+        return Run(self.id, len(self.records), self.experiment.stop_at_gap)
+
+    def _concluded(self, prover: "Prover | None") -> Proof:
+        from dse.study.search.proof.prover import Prover
+
+        try:
+            return (prover or Prover(self.suite, self.records)).conclude()
+        except InputError:  # The folder has lost its workloads, which the report says.
+            return Proof(obstacle="error")
+        except Exception as error:  # The trials are safe, and still to be shown and logged.
+            warnings.warn(f"no bound was found: {type(error).__name__}: {error}", StudyWarning, stacklevel=1)
+            return Proof(obstacle="error")
 
     def _outcomes(self, trials: Sequence[int]) -> dict[int, Outcome]:
         return {trial: self.records[trial].outcome for trial in trials}

@@ -125,6 +125,21 @@ def test_expert_parallelism_deals_out_the_experts_and_the_sequences():
     assert report.token_parts_s["links"] > 64 * 2e-6  # Two all-to-alls in a layer, of two hops each.
 
 
+@pytest.mark.parametrize("batch", [3, 4, 9])
+def test_the_work_of_a_step_is_the_same_however_its_experts_are_dealt_out(batch):
+    model, hardware = load_generating_model("mixtral_8x7b", layers=2), SERVER.replace(dram_gib=None)
+    alone, dealt = (request(model, hardware.replace(chips=ways, expert_parallel=ways), 1, 2, batch) for ways in (1, 4))
+    assert dealt.activity["macs"] == pytest.approx(alone.activity["macs"])
+
+
+def test_every_block_of_a_shard_pays_for_the_weights_of_its_first_layer():
+    hardware = SERVER.replace(chips=2, tensor_parallel=2, dram_gb_s=2.0, dram_gib=None)
+    report, block_weights = request("gpt2", hardware, 1, 2), 12 * 768**2
+    size_bytes = 2 * (12 * block_weights + 50_257 * 768)  # In bfloat16, with the head.
+    assert report.activity["dram_bytes"] / 2 == pytest.approx(size_bytes, rel=0.01)
+    assert report.tpot_s == pytest.approx(size_bytes / (2 * 2e9 * hardware.dram_efficiency), rel=0.02)
+
+
 def test_a_request_that_cannot_fit_says_what_would():
     small = SERVER.replace(chips=2, dram_gib=40)
     (misfit,) = request("llama3_70b", small).misfits

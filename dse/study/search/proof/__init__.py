@@ -2,9 +2,9 @@
 
 from typing import Literal, NamedTuple
 
-# Why nothing is proved: an objective has no bound; the work allowed ran out first; or today's bounds are not those of
-# the code that made the trials.
-Obstacle = Literal["no bound", "effort", "other code"]
+# Why nothing is proved: an objective has no bound; the space has more choices than the work allowed can bound; today's
+# bounds are not those of the code that made the trials; or working them out failed.
+Obstacle = Literal["no bound", "choices", "other code", "error"]
 
 
 class Proof(NamedTuple):

@@ -48,6 +48,9 @@ class Boxes:
     def has_bounds(self, boxes: np.ndarray) -> np.ndarray:
         return (boxes[:, 0] == boxes[:, 1])[:, self._is_choice].all(axis=1)
 
+    def count_groups(self, boxes: np.ndarray) -> int:
+        return len(np.unique(self._designs.ids(boxes[self.has_bounds(boxes), 0] * self._is_choice)))
+
     def halves(self, boxes: np.ndarray) -> np.ndarray:
         """Each box of several designs is cut in the middle of its longest side."""
         is_single = is_one_design(boxes)

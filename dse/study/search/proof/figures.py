@@ -60,8 +60,10 @@ class BoxFigures(Figures):
     def named(self, name: Name) -> Any:
         if name not in self._known:
             value = self._of_model(name.owner, name.name) if name.owner else self._of_suite(name.name)
-            is_unknown = isinstance(value, float) and math.isnan(value)
-            self._known[name] = Interval(-math.inf, math.inf) if is_unknown else value
+            if not isinstance(value, str):  # Switches become numbers.
+                low, high = (np.asarray(end, float) for end in ends_of(value))
+                value = Interval(np.where(np.isnan(low), -np.inf, low), np.where(np.isnan(high), np.inf, high))
+            self._known[name] = value
         return self._known[name]
 
     def may_be_met(self) -> Any:

@@ -22,6 +22,7 @@ from dse.study.search.proof.boxes import Boxes, is_one_design
 from dse.study.search.proof.scores import Scorer
 
 SMALLEST_WAVE, LARGEST_WAVE = 96, 1024  # Boxes that are scored together.
+BOXES_PER_GROUP = 8  # What it costs to score boxes apart from others, because their choices differ.
 MOST_BOXES = 2_000_000
 # A box takes a few hundredths of a trial's time, so these keep the proof in proportion to the study.
 BOXES_PER_TRIAL_TO_STOP, BOXES_PER_TRIAL_AT_END = 500, 40
@@ -75,7 +76,7 @@ class Prover:
         if gap < math.inf:
             return Proof(gap)
         has_no_bound = np.isinf(self._gaps[self._is_single]).any() and not self._scorer.ran_out_of_variants
-        return Proof(obstacle="no bound" if has_no_bound else "effort")
+        return Proof(obstacle="no bound" if has_no_bound else "choices")
 
     def _take_in_trials(self) -> None:
         """A design whose trial failed is still unknown, so it keeps its gap."""
@@ -114,7 +115,7 @@ class Prover:
                 boxes = self._space.halves(boxes)
             self._gaps[chosen] = 0
             self._add(boxes)
-            most_scored -= max(len(boxes), SMALLEST_WAVE)
+            most_scored -= max(len(boxes), SMALLEST_WAVE, BOXES_PER_GROUP * self._space.count_groups(boxes))
 
     def _first(self, among: np.ndarray, count: int) -> np.ndarray:
         """By priority and then the smallest, so that of many equal boxes one is followed down to a design."""
@@ -129,6 +130,9 @@ class Prover:
         gaps = np.where(np.isposinf(scores).any(axis=1), 0, np.inf)
         for point in self._front:
             gaps = np.minimum(gaps, _gaps(scores, point))
+        # An interval may leave open what is certain for one design, and a design that is excluded is never tried.
+        singles = np.flatnonzero(is_single & (gaps > 0))
+        gaps[singles[self._designs.exclusion(boxes[singles, 0].astype(np.int64)) > 0]] = 0
         gaps[is_single & np.array([self._tried.get(number, False) for number in ids.tolist()])] = 0
         old, new = (
             (self._boxes, self._scores, self._gaps, self._is_single, self._ids),

@@ -32,6 +32,7 @@ OWN_VALUES = {
     "dram_gib": (0.0002, 0.01, 4.0),
     "reticle_mm2": (1.0, 900.0),
     "weight_compression": (1.0,),
+    "resident_share": (0.0, 0.4, 0.9),
     "array_size": (8, 20, 64),
     "dram_channels": (1, 2, 3),
 }

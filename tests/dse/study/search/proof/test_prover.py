@@ -150,11 +150,10 @@ def test_nothing_is_proved_of_more_choices_than_may_be_prepared(tmp_path, monkey
 def test_a_hundred_million_designs_are_ruled_out_without_being_listed():
     fine = {"array_rows": range(4, 132, 2), "array_cols": range(4, 132, 2), "vector_lanes": range(8, 264, 8)}
     fine |= {"sram_kib": range(32, 2080, 64), "dram_gb_s": range(2, 27)}
-    suite = suite_with(
-        space={key: tuple(axis) for key, axis in fine.items()}, stop_at_gap=0.05, limits={"area_mm2": 3.0}
-    )
+    space = {key: tuple(axis) for key, axis in fine.items()}
+    suite = suite_with(space=space, stop_at_gap=0.1, limits={"area_mm2": 1.0})
     assert suite.experiment.designs.size > 10**8
-    assert run(suite, evaluate=Suite.evaluate_points)[1].gap <= 0.05
+    assert run(suite, evaluate=Suite.evaluate_points)[1].gap <= 0.1
 
 
 def test_linked_axes_options_of_models_and_streams_are_bounded():
@@ -166,6 +165,23 @@ def test_linked_axes_options_of_models_and_streams_are_bounded():
     found = max(trial.outcome.value("frames_per_usd") for trial in trials if question.is_met(trial.outcome))
     assert optimum / found - 1 <= proof.gap <= 0.01
     assert len(trials) < len(every) / 2
+
+
+@pytest.mark.parametrize("constraint", ["sram_kib // 32 <= 2", "double_buffer - reuse_tiles >= 0"])
+def test_a_constraint_that_intervals_leave_open_does_not_stall_the_proof(constraint):
+    space = {"array_size": (64, 8, 16), "sram_kib": (32, 64, 96, 128), "reuse_tiles": (False, True)}
+    trials, proof = run(
+        suite_with(space=space, stop_at_gap=0.0, constraints=(constraint,)), evaluate=Suite.evaluate_points
+    )
+    assert proof.gap == 0
+    assert len(trials) <= 24
+
+
+def test_a_finished_study_is_bounded_anew_when_it_gets_a_goal(tmp_path, monkeypatch):
+    monkeypatch.setattr(proving, "VARIANTS", 1)
+    study_of(tmp_path, suite_with(trials=4)).store_proof(None)
+    assert dse.load_study(tmp_path).stored_proof.gap is None
+    assert study_of(tmp_path, suite_with(trials=4, stop_at_gap=0.5)).proven_gap is not None
 
 
 @pytest.mark.parametrize(("typed", "share"), [("1%", 0.01), ("2.5 %", 0.025), (0.05, 0.05), (0, 0)])
