@@ -157,7 +157,12 @@ class Replica:
             shares[facts.runs_experts] = np.where(
                 _GROWS_WITH_EXPERTS, used / len(own), tokens * self.model.top_k / sum(own)
             )
-        counts = np.array([rows[name] for name in COUNTS]).T * shares * split.tensor
+        counts = np.array([rows[name] for name in COUNTS], float).T
+        early = compilation.summary.schedule_input.layer_stats["prefetch_bytes"] * compilation.choices["prefetched"]
+        counts[:, _GROWS_WITH_EXPERTS] += (early - np.append(early[1:], 0))[
+            :, None
+        ]  # Weights count where they are used.
+        counts *= shares * split.tensor
         figures = np.hstack([_cycles_by_part(compilation, facts) * cycle_s, counts])
         repeats = self._repeats[:, facts.parts]
         sections = np.where(facts.parts > len(self.model.blocks), HEAD_SECTION, BODY_SECTION)

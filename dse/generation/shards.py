@@ -92,11 +92,14 @@ def _find_facts(
         for operand in layer.operands:
             is_weight = prepared.graph.buffers[operand.view.buffer].role is Role.WEIGHT
             row[0 if is_weight else 1 if operand.view.buffer in cached else 2] += operand.size_bytes
+    layer_parts = np.array(model.parts_of([layer.name for layer in prepared.layers]))
+    runs_experts = np.array([any(each.view.buffer in stacks for each in layer.operands) for layer in prepared.layers])
+    for part in np.unique(layer_parts[runs_experts]):  # With the layers between their products.
+        products = np.flatnonzero(runs_experts & (layer_parts == part))
+        runs_experts[products[0] : products[-1]] = True
     return Facts(
-        parts=np.array(model.parts_of([layer.name for layer in prepared.layers])),
-        runs_experts=np.array(
-            [any(each.view.buffer in stacks for each in layer.operands) for layer in prepared.layers]
-        ),
+        parts=layer_parts,
+        runs_experts=runs_experts,
         read_bytes=read_bytes,
         weight_bytes=weight_bytes,
         cache_bytes=cache_bytes,

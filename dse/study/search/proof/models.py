@@ -69,6 +69,8 @@ def of_language(model: GeneratingModel, request: Request, hardware: Hardware, ma
         alone = _of_step(model, Sizes(1, new, past), target_of(hardware), machines) if batch > 1 else step
         steps.append(step | {"cycles": np.maximum(step["cycles"] / chips, alone["cycles"] / ways)})
     total = {name: steps[0][name] + (output - 1) * steps[1][name] for name in steps[0]}
+    if model.experts and chips > 1:  # A chip with one expert fuses ops that a chip with all of them cannot.
+        total["vector_ops"] = total["vector_ops"] * 0
     figures |= {"ttft_s": steps[0]["cycles"], "tpot_s": steps[1]["cycles"]}
     return Least(total.pop("cycles"), total, figures["footprint_bytes"], figures)
 

@@ -107,6 +107,9 @@ def test_the_ranges_hold_whichever_keys_vary(seed):
 def check_requests(model, seed):
     rng = random.Random(seed)
     hardware = random_hardware(rng).replace(chips=rng.choice((1, 1, 2, 4)), sram_kib=rng.choice((128, 1024, 65536)))
+    if seed % 2:  # A slow bus shows any weight that is not paid for.
+        way = "expert_parallel" if model.experts else "tensor_parallel"
+        hardware = hardware.replace(dram_gb_s=1.0, **{way: hardware.chips})
     lengths = {"prompt_tokens": rng.choice((3, 70)), "output_tokens": rng.choice((1, 30))}
     served = {"concurrency": 4, "max_batched_tokens": 64} if seed % 6 == 5 else {}
     entry = ModelEntry("chat", "chat", batch=rng.choice((1, 3)), **lengths, **served)
@@ -115,6 +118,7 @@ def check_requests(model, seed):
     return check_box(Suite(experiment, {}, {"chat": Language(model)}), rng, 2)
 
 
-def test_the_ranges_hold_for_requests_to_a_language_model():
-    model = load_generating_model("gpt2", layers=3)
+@pytest.mark.parametrize("name", ["gpt2", "mixtral_8x7b"])
+def test_the_ranges_hold_for_requests_to_a_language_model(name):
+    model = load_generating_model(name, layers=3)
     assert sum(check_requests(model, seed) for seed in range(6)) > 6
