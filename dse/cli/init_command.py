@@ -9,6 +9,7 @@ from pathlib import Path
 
 from dse.experiment_file.fields import MAX_NAME_CHARACTERS
 from dse.experiment_file.schema import SCHEMA_PATH, schema_text
+from dse.shipped import shipped_folder
 from simulator.errors import InputError
 
 DEFAULT_NAME = "experiment.yaml"
@@ -45,18 +46,31 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar="FILE",
         help=f"the file to write, or its folder (default: {DEFAULT_NAME})",
     )
+    parser.add_argument("--like", metavar="NAME", help="start from a shipped experiment, such as camera")
 
 
 def run(arguments: argparse.Namespace) -> None:
     path = _experiment_path(arguments.path)
+    text = TEMPLATE.format(schema=SCHEMA_PATH.name, name=_yaml_name(path.stem))
+    if arguments.like is not None:
+        text = _copy_of_shipped(arguments.like, _yaml_name(path.stem))
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
-        if not _write_new(path, TEMPLATE.format(schema=SCHEMA_PATH.name, name=_yaml_name(path.stem))):
+        if not _write_new(path, text):
             raise InputError(f"{path} exists already and is left as it is; give another name: dse init FILE")
         _write_new(path.with_name(SCHEMA_PATH.name), schema_text())
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}; give another place: dse init FILE") from None
     print(f"Wrote {path}. Edit it, or run it as it is:\n\n  dse run {shlex.quote(str(path))}")
+
+
+def _copy_of_shipped(shipped: str, name: str) -> str:
+    """Under a name of its own, so that its results do not go to the shipped one's folder."""
+    files = {file.stem: file for file in sorted(shipped_folder("experiments").glob("*.yaml"))}
+    if shipped not in files:
+        raise InputError(f"--like: no shipped experiment is named {shipped!r}; choose one of {', '.join(files)}")
+    text = re.sub(r"^name: .*", lambda _: f"name: {name}", files[shipped].read_text("utf-8"), count=1, flags=re.M)
+    return f"# yaml-language-server: $schema=./{SCHEMA_PATH.name}\n{text}"
 
 
 def _experiment_path(typed: str) -> Path:

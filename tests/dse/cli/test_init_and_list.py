@@ -29,6 +29,14 @@ def test_init_writes_an_experiment_that_loads_and_fits_its_schema(tmp_path, caps
     jsonschema.validate(yaml.safe_load(path.read_text()), json.loads(schema.read_text()))
 
 
+def test_init_copies_a_shipped_experiment_under_a_new_name(capsys):
+    assert main(["init", "mine", "--like", "camera"]) == 0
+    mine, shipped = load_experiment("mine.yaml"), load_experiment("camera")
+    assert (mine.name, mine.space, mine.constraints) == ("mine", shipped.space, shipped.constraints)
+    assert main(["init", "other", "--like", "kamera"]) == 2
+    assert "choose one of always_on, camera" in capsys.readouterr().err
+
+
 def test_init_never_overwrites(tmp_path, capsys):
     (tmp_path / "experiment.yaml").write_text("mine")
     (tmp_path / "experiment.schema.json").write_text("mine")
