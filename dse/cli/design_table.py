@@ -35,7 +35,9 @@ def print_columns(columns: Sequence[Column]) -> None:
 
 def key_column(key: str, values: Sequence[Any]) -> Column:
     """Its heading takes two lines, to keep the table narrow."""
-    return Column(printable(key).replace("_", "\n", 1), [_plain(key, value) for value in values])
+    name = printable(key)
+    heading = name.replace(".", ".\n", 1) if "." in name else name.replace("_", "\n", 1)
+    return Column(heading, [_plain(key, value) for value in values])
 
 
 def metric_heading(metric: str, experiment: Experiment) -> str:

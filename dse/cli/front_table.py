@@ -33,7 +33,7 @@ def _about(front: Front) -> str:
     limits = front["limits"] and f", with {front['limits']}"
     found = f"{counted(front['feasible'], 'feasible design')} in {counted(front['trials'], 'trial')}"
     result = f"{len(front['front']):,} on the front" if front["front"] else front["why_infeasible"]
-    return f"{front['name']}: {front['aim']}{limits}; {found}; {result}."
+    return f"{front['name']}: {front['aim']}{limits}; {found}{f'; {result}' * (len(front['front']) != 1)}."
 
 
 def _rows(fronts: Sequence[Front], studies: Mapping[str, Study]) -> list[tuple[Front, dict[str, Any]]]:
@@ -89,6 +89,14 @@ def _conclusions(fronts: Sequence[Front], studies: Mapping[str, Study], letters:
             sentences.append(
                 f"{one} and {other} differ in their models or their simulator, so each row has its own study's figures."
             )
+        elif all(len(front["front"]) == 1 for front in pair):
+            wins = [
+                f"the design of {letters[theirs['name']]} beats that of {letters[ours['name']]}"
+                for ours, theirs in (pair, pair[::-1])
+                if _beaten(ours, theirs)
+            ]
+            verdict = listed(wins) or f"neither {one} nor {other} beats the other"
+            sentences.append(f"By their own objectives, and leaving the limits aside, {verdict}.")
         elif all(front["front"] for front in pair):
             counts = [
                 f"{letters[theirs['name']]} beats {_beaten(ours, theirs):,} of the "

@@ -11,7 +11,7 @@ from dse.cli.design_table import Column, key_column, metric_heading, print_colum
 from dse.cli.options import print_labelled
 from dse.names import printable
 from dse.reporting.datasheet import datasheet
-from dse.reporting.proof import proof_statement
+from dse.reporting.proof import proof_statement, stopped_at_gap
 from dse.reporting.recommended_design import workloads_of
 from dse.reporting.robustness.stored import stored_statement
 from dse.reporting.roles import AREA, COST, limited_metrics, objective_metrics
@@ -35,6 +35,8 @@ def print_summary(study: Study) -> None:
     feasible = sum(question.is_met(trial.outcome) for trial in records)
     designs = counted(len({trial.point for trial in records}), "design")
     say(f"{study.experiment.name}: {counted(len(records), 'trial')} of {designs}, {feasible:,} feasible", "bold")
+    if stopped_at_gap(study):
+        say("No more trials are needed, as the gap in stop_at_gap is proved.")
     if study.reuse:
         say(str(study.reuse))
     for trouble in [each for each in troubles_of(study) if each.state != BREAKS_A_LIMIT][:MOST_TROUBLES]:
@@ -97,7 +99,8 @@ def _about(study: Study, trial: int) -> dict[str, str]:
     with contextlib.suppress(InputError):  # The folder has lost its workloads, which the report says.
         workloads, reports = workloads_of(study, trial), study.suite.reports(design)
         of_tokens = study.suite.token_reports(design)
-    lines = datasheet(design.hardware, workloads, reports, of_tokens)
+    power_w = study.records[trial].outcome.value("average_power_w")
+    lines = datasheet(design.hardware, workloads, reports, of_tokens, power_w)
     lines["Proof"] = proof_statement(study)
     return lines | ({"Guesses": statement} if (statement := stored_statement(study)) else {})
 

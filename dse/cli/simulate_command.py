@@ -13,7 +13,7 @@ from dse.cli.options import add_hardware_options, add_input_option, hardware_of,
 from dse.names import printable
 from dse.reporting import datasheet
 from dse.reporting.causes import time_by_cause
-from dse.reporting.wording import percent, setting
+from dse.reporting.wording import counted, percent, setting
 from dse.units import count, quantity
 from dse.zoo import load_with_numbers, load_workload
 from simulator.errors import InputError, ModelingWarning
@@ -148,7 +148,7 @@ def _print_totals(model: str, workload: Workload, report: Report) -> None:
 def _describe(hardware: Hardware) -> str:
     arrays = f"{hardware.array_rows}×{hardware.array_cols} {hardware.dataflow} {hardware.dtype}"
     core = f"{f'{hardware.arrays_per_core} of ' * (hardware.arrays_per_core > 1)}{arrays}"
-    core += f", {hardware.vector_lanes:,} lanes, {setting('sram_kib', hardware.sram_kib)}"
+    core += f", {counted(hardware.vector_lanes, 'lane')}, {setting('sram_kib', hardware.sram_kib)}"
     cores = f"{hardware.cores} cores of ({core})" if hardware.cores > 1 else core
     chip = f"{cores}, {setting('clock_mhz', hardware.clock_mhz)}"
     return f"{hardware.chips} chips of ({chip})" if hardware.chips > 1 else chip

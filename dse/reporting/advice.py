@@ -5,6 +5,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from itertools import groupby
 
 from dse.experiment import Experiment
+from dse.metrics import bare
 from dse.question import Constraint
 from dse.reporting.causes import suite_time_by_cause, time_by_cause
 from dse.reporting.per_model_best import ModelBest
@@ -50,7 +51,7 @@ def recommendation(study: Study) -> str:
     limits = limits_text(experiment) if len(question.constraints) <= MOST_LIMITS_NAMED else ""
     within = (f" within the limits ({limits})" if limits else " within the limits") if question.constraints else ""
     if len(study.ranking) == 1:
-        reason = f"it is the only {'' if within else 'working '}design tried{within}, so its {values} had no rival"
+        reason = f"it is the only {'' if within else 'working '}design tried{within}, and was judged by its {values}"
     elif len(study.front) == 1:
         extremes = listed(
             f"the {'highest' if sign < 0 else 'lowest'} {valued(each.metric for each in objectives)}"
@@ -131,8 +132,10 @@ def _gives_up(design: RecommendedDesign, model_bests: Sequence[ModelBest]) -> It
         if change(question.scores(free.outcome)[0], question.scores(best)[0]) < -NEGLIGIBLE:
             broken = (each.metric for each in question.broken(free.outcome) if not each.is_condition)
             differences = against(free.outcome, best, [*objectives, *broken], experiment)
-            yield f"The best trial beyond the limits, {free.number}, has {differences}."
-    worst = max(model_bests, key=lambda own: abs(own.cost_of_sharing), default=None)
+            yield f"Trial {free.number}, the best of those that break a limit, has {differences}."
+    asked = {bare(metric) for metric in benefit_metrics(experiment)}  # No one gives up what they did not ask for.
+    losses = (own for own in model_bests if bare(own.metric) in asked)
+    worst = max(losses, key=lambda own: abs(own.cost_of_sharing), default=None)
     if worst and abs(worst.cost_of_sharing) > NEGLIGIBLE and worst.metric not in objectives:
         cost = f"{more_or_less(worst.cost_of_sharing)} {question.kind(worst.metric).words}"
         yield f"Sharing costs {worst.model} most: {cost}, against its own best design."

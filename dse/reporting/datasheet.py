@@ -1,5 +1,6 @@
 """A chip in the terms that it is bought by: TOPS, frames or tokens a second, formats, memory, process and price."""
 
+import math
 from collections import Counter, defaultdict
 from collections.abc import Iterable, Mapping
 from typing import TYPE_CHECKING, TypeAlias
@@ -8,8 +9,10 @@ from compiler.workload import Kind, Role, Workload
 from dse.reporting.wording import listed, memory_name, setting
 from dse.units import dollars, quantity, rounded_text, size
 from simulator.cost.area import area_mm2
+from simulator.cost.energy import idle_power_w
 from simulator.cost.price import cost_by_part_usd
 from simulator.cost.voltage import supply_v
+from simulator.devices.memories import MEMORIES
 from simulator.hardware import Hardware
 
 if TYPE_CHECKING:
@@ -28,6 +31,7 @@ def datasheet(
     workloads: Mapping[str, Workload],
     reports: Mapping[str, "Report"],
     of_tokens: Mapping[str, "TokenReport"],
+    average_power_w: float = math.nan,
 ) -> dict[str, str]:
     """By label. Without reports it has only what follows from the hardware."""
     every: dict[str, AnyReport] = {**reports, **of_tokens}
@@ -36,12 +40,14 @@ def datasheet(
     splits |= {name: str(each.split) for name, each in reports.items()}
     sram = f"{size(hardware.cores * hardware.sram_kib * 1024)} of SRAM"
     sram += f" on each of {hardware.chips:,} chips" * (hardware.chips > 1)
+    tops = tops_text(hardware) + " in total" * (hardware.chips > 1)
     lines = {
-        "Compute": f"{tops_text(hardware)} at {setting('clock_mhz', hardware.clock_mhz)}, with {sram}",
+        "Compute": f"{tops} at {setting('clock_mhz', hardware.clock_mhz)}, with {sram}",
         "Speed": "; ".join(filter(None, speeds)),
         "Split": "; ".join(f"{name}: {split}" for name, split in splits.items()) * (hardware.chips > 1),
         "Formats": formats_text(every.values()),
         "Memory": "; ".join(filter(None, [memory_text(hardware), _needs_text(every)])),
+        "Power": _power_text(hardware, average_power_w),
         "Process": process_text(hardware),
         "Price": price_text(hardware),
     }
@@ -65,7 +71,19 @@ def process_text(hardware: Hardware) -> str:
 
 def price_text(hardware: Hardware) -> str:
     parts = cost_by_part_usd(hardware, area_mm2(hardware))
-    return f"{dollars(sum(parts.values()))} ({', '.join(f'{part} {dollars(usd)}' for part, usd in parts.items())})"
+    texts = {part: f"{part} {dollars(usd)}" for part, usd in parts.items()}
+    memory = MEMORIES[hardware.dram_type]
+    least_gib = hardware.dram_gb_s / memory.gb_s * memory.least_gib
+    if hardware.dram_gib is not None and least_gib > 1.01 * hardware.dram_gib:  # More is charged than was asked for.
+        texts["memory"] += f" for the {setting('dram_gib', least_gib)} that this bandwidth comes with"
+    return f"{dollars(sum(parts.values()))} ({', '.join(texts.values())})"
+
+
+def _power_text(hardware: Hardware, average_w: float) -> str:
+    """Empty without request rates. At low rates the idle power decides a battery's life, and no layer shows it."""
+    if not math.isfinite(average_w):
+        return ""
+    return f"{quantity('power_w', average_w)} on average, {quantity('power_w', idle_power_w(hardware))} when idle"
 
 
 def footprint_text(report: AnyReport) -> str:
@@ -126,7 +144,10 @@ def _speeds_text(workloads: Mapping[str, Workload], reports: Mapping[str, "Repor
 
 
 def _tokens_text(name: str, report: "TokenReport") -> str:
-    return f"{name} {rounded_text(report.tokens_per_s, 3)} tokens/s, the first in {quantity('ttft_s', report.ttft_s)}"
+    """The throughput counts the prompt's time too, so alone it would seem to miss a limit on the time for a token."""
+    times = f"the first in {quantity('ttft_s', report.ttft_s)}"
+    times += f", then one every {quantity('tpot_s', report.tpot_s)}" * (report.tpot_s > 0)
+    return f"{name} {rounded_text(report.tokens_per_s, 3)} tokens/s overall ({times})"
 
 
 def least_sram_kib(report: AnyReport) -> int:

@@ -10,6 +10,16 @@ from dse.study.storage.results import Study
 WIDE_GAP = 0.02  # Past this, the statement says how to narrow it.
 
 
+def stopped_at_gap(study: Study) -> bool:
+    """Whether the study has proved the gap that it was to stop at, so that more trials would not be run."""
+    goal = study.experiment.stop_at_gap
+    return goal is not None and study.best is not None and study.proven_gap is not None and study.proven_gap <= goal
+
+
+def how_to_search_on(study: Study) -> str:
+    return "lower stop_at_gap" if stopped_at_gap(study) else "run more trials"
+
+
 def proof_statement(study: Study) -> str:
     experiment, proof, goal = study.experiment, study.proof, study.experiment.stop_at_gap
     space = f"the space's {counted(size_of(experiment.space), 'design')}"

@@ -5,6 +5,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from dse.reporting.advice import NEGLIGIBLE, against, step_text
+from dse.reporting.proof import how_to_search_on
 from dse.reporting.recommended_design import RecommendedDesign
 from dse.reporting.roles import benefit_metrics, currency_of, is_timing, objective_metrics
 from dse.reporting.steps import Step
@@ -77,13 +78,21 @@ def _feasible_step_text(step: Step) -> str:
 def _better_neighbour(design: RecommendedDesign, steps: Sequence[Step]) -> Iterator[ReportWarning]:
     if better := [step for step in steps if step.in_space and _improves(design, step)]:
         step = min(better, key=lambda step: design.experiment.question.scores(step.outcome))
-        text = f"Taking {step_text(step)} {_feasible_step_text(step)}. Run more trials."
+        text = f"Taking {step_text(step)} {_feasible_step_text(step)}. {how_to_search_on(design.study).capitalize()}."
         yield ReportWarning("neighbour", "The search missed a better design next to this one", text)
 
 
 def _edges(design: RecommendedDesign, steps: Sequence[Step]) -> Iterator[ReportWarning]:
-    """An edge beyond which the limits would stop the search anyway is none."""
-    if outside := [step for step in steps if not step.in_space and design.experiment.question.is_met(step.outcome)]:
+    """An edge is none if the limits would stop the search there anyway, or if nothing is gained beyond it."""
+    experiment = design.experiment
+    metrics = [*objective_metrics(experiment), *benefit_metrics(experiment)]
+
+    def gains(step: Step) -> bool:
+        return _improves(design, step) or any(step.loss(metric) < 0 for metric in metrics)
+
+    if outside := [
+        each for each in steps if not each.in_space and experiment.question.is_met(each.outcome) and gains(each)
+    ]:
         sentences = [
             f"{step.key} is at the {'top' if step.direction > 0 else 'bottom'} of its axis; "
             f"{setting(step.key, step.value)} {_feasible_step_text(step)}."

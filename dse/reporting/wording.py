@@ -56,7 +56,8 @@ def signed_amount(metric: str, value: float, experiment: Experiment) -> str:
 def limit_amount(metric: str, value: float, experiment: Experiment) -> str:
     """With the digits that were typed, where `amount` would pad or round them."""
     factor, unit = scaled_unit(experiment.question.kind(metric), value)
-    digits = rounded_text(value * factor, 4 if unit.endswith("B") else 6)
+    was_typed = math.isclose(float(f"{value * factor:.6g}"), value * factor)  # Unlike 1 / 30 fps.
+    digits = rounded_text(value * factor, 6 if was_typed and not unit.endswith("B") else 4)
     return f"${digits}" if unit == "$" else f"{digits} {unit}".rstrip()
 
 
@@ -116,7 +117,9 @@ def _linked_part(key: str, value: Any) -> str:
 
 def changes_text(point: Point, other: Point) -> str:
     """The axes on which `point` differs from `other`, with its values."""
-    return ", ".join(f"{key} {setting(key, value)}" for key, value in point if value != dict(other)[key])
+    changes = {key: value for key, value in point if value != dict(other)[key]}
+    joint = "; " if any(isinstance(value, Linked) for value in changes.values()) else ", "  # Those have commas.
+    return joint.join(f"{key} {setting(key, value)}" for key, value in changes.items())
 
 
 def memory_name(hardware: Hardware) -> str:
@@ -131,7 +134,8 @@ def design_text(experiment: Experiment, point: Point) -> str:
     core = [f"one {shape} array" if count == 1 else f"{count} arrays of {shape}"]
     bandwidth = setting("dram_gb_s", hardware.dram_gb_s)
     is_named = hardware.dram_channels or hardware.dram_type == "flash" or varied.keys() & _NAME_A_MEMORY
-    rest = [f"{memory_name(hardware)} at {bandwidth}" if is_named else f"{bandwidth} of DRAM bandwidth"]
+    memory = f"{memory_name(hardware)} at {bandwidth}" if is_named else f"{bandwidth} of DRAM bandwidth"
+    rest, choices = [memory + f" ({setting('dram_gib', hardware.dram_gib)})" * ("dram_gib" in varied)], []
     for key in sorted(varied, key=is_model_option):
         if key == "vector_lanes":
             core.append(counted(hardware.vector_lanes, "vector lane"))
@@ -139,12 +143,14 @@ def design_text(experiment: Experiment, point: Point) -> str:
             rest.append(f"a clock of {setting(key, hardware.clock_mhz)}")
         elif key == "process_nm":
             rest.append(f"a process of {setting(key, hardware.process_nm)}")
-        elif key not in (*_ALWAYS_DESCRIBED, *_NAME_A_MEMORY):
-            rest.append(f"{key} = {setting(key, varied[key])}")
+        elif key not in (*_ALWAYS_DESCRIBED, *_NAME_A_MEMORY, "dram_gib", "chips"):
+            choices.append(f"{key} = {setting(key, varied[key])}")
     core.append(f"{setting('sram_kib', hardware.sram_kib)} of SRAM")
-    if hardware.cores == 1:
-        return listed([*core, *rest])
-    return listed([f"{hardware.cores} cores (each with {listed(core)})", *rest])
+    cores = core if hardware.cores == 1 else [f"{hardware.cores} cores (each with {listed(core)})"]
+    if hardware.chips == 1:
+        return listed([*cores, *rest, *choices])
+    chips = f"{hardware.chips:,} chips, each with {listed([*cores, *rest])}"
+    return f"{chips}, under {listed(choices)}" if choices else chips
 
 
 def listed(items: Iterable[str], joint: str = "and") -> str:

@@ -82,7 +82,8 @@ def _content(study: Study, evaluate: Evaluator | None) -> tuple[dict[str, Any], 
             steps = steps_from(design)
             warnings += design_warnings(design, steps)
             sections = _design_sections(design, steps)
-            sheet = datasheet(design.hardware, design.workloads, design.reports, design.token_reports)
+            power_w = design.outcome.value("average_power_w")
+            sheet = datasheet(design.hardware, design.workloads, design.reports, design.token_reports, power_w)
             finding = robustness_of(design)
     content = {
         "name": printable(experiment.name),

@@ -87,7 +87,8 @@ function listDesigns(designs, selected) {
   const { values, sign } = designs.metrics[0];
   const others = rows.slice(1).sort((a, b) => sign * (values[a] - values[b]));
   const plotted = designs.metrics.filter(({ key }) => key === byId("x-metric").value || key === byId("y-metric").value);
-  const columns = [...new Set([{ name: "trial", texts: designs.trials }, ...plotted, ...designs.settings, ...designs.metrics])];
+  const all = [{ name: "trial", texts: designs.trials }, ...plotted, ...designs.settings, ...designs.metrics];
+  const columns = [...new Map(all.map((column) => [column.key ?? column.name, column])).values()]; // An axis may be a metric too.
   const table = byId("selection");
   const addRow = (part, tag, texts) => {
     const row = part.insertRow();

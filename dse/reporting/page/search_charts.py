@@ -39,11 +39,20 @@ def trade_off(study: Study) -> tuple[str, str, list[int]]:
     y, *others = objective_metrics(experiment)
     if others:
         return (others[0], y, study.front) if others[0] in (AREA, COST) else (y, others[0], study.front)
-    limited = (metric for metric in limited_metrics(experiment) if metric != y and metric not in KEYS)
-    x = benefit_metrics(experiment)[0] if y in (AREA, COST) else next(limited, AREA)
+    limited = [metric for metric in limited_metrics(experiment) if metric != y and metric not in KEYS]
+    x = _tightest(study, benefit_metrics(experiment) if y in (AREA, COST) else limited or [AREA])
     x_sign = sign_of(x, experiment)
     front = pareto_front([(*study.scores(trial), x_sign * study.value(trial, x)) for trial in study.ranking])
     return x, y, [study.ranking[index] for index in front]
+
+
+def _tightest(study: Study, metrics: Sequence[str]) -> str:
+    """The metric whose limit the chosen design comes nearest to, or is furthest past; the first if none has one."""
+    chosen = study.closest if study.best is None else study.best
+    bounds = [each for each in study.experiment.question.constraints if each.metric in metrics and each.op[0] in "<>"]
+    if chosen is None or not bounds:
+        return metrics[0]
+    return max(bounds, key=lambda each: each.excess(study.records[chosen].outcome)).metric
 
 
 def designs_data(study: Study, chosen: int) -> dict[str, Any]:

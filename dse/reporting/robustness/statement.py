@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from dse.axes import Point
+from dse.reporting.proof import how_to_search_on
 from dse.reporting.robustness.finding import End, Finding
 from dse.reporting.roles import objective_metrics
 from dse.reporting.wording import changes_text, counted, listed, metric_name, percent
@@ -27,9 +28,9 @@ def scope(finding: Finding, study: Study) -> str:
     simulated = f"{finding.simulated:,} of the space's {counted(size, 'design')}"
     if finding.is_exhaustive:
         rest = ", and the rest cannot be feasible" * (finding.simulated < size)
-        return f"The search was exhaustive: {simulated} were simulated{rest}."
+        return f"The search at other prices was exhaustive: {simulated} were simulated{rest}."
     further = f" ({finding.simulated - tried:,} beyond the trials)" if 0 < tried < finding.simulated else ""
-    return f"The search was not exhaustive: it rests on {simulated}{further}, and another may do better."
+    return f"The search at other prices was not exhaustive: it rests on {simulated}{further}."
 
 
 def design_name(point: Point, study: Study) -> str:
@@ -89,7 +90,7 @@ def _missed(finding: Finding, study: Study) -> Iterator[str]:
         how = f"leaves the recommended one {_behind(finding.lead, study)}" if leads else "is feasible"
         yield (
             f"At today's prices, searching again found {design_name(finding.winner, study)}, which {how}; "
-            "run more trials. What follows takes it as the winner."
+            f"{how_to_search_on(study)}. What follows takes it as the winner."
         )
 
 

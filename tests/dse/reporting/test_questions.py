@@ -130,7 +130,7 @@ def test_odd_questions_get_a_page_and_a_summary(tmp_path, capsys, changes):
     study, page = reported(tmp_path, **GRID | changes)
     print_summary(study)
     words = f"{page.recommendation} {page.reasons} {page.robustness} {page.tables} {capsys.readouterr().out}"
-    assert not re.search(r"\b(nan|inf|None)\b", words)
+    assert not re.search(r"\b(nan|inf|None(?! of the space))\b", words)
     assert page.recommendation.startswith("No design" if study.best is None else "Build")
 
 

@@ -152,7 +152,7 @@ def test_the_statement_equals_a_brute_force_one(tmp_path, question, sampler, tri
     changing = [end for end in ENDS if regrets[end][key_of(found["winner"]["point"])]]
     assert changing, "the question is too easy to test anything"
     assert f"at {len(changing)} of the {len(ENDS)} ends" in page.robustness
-    assert "The search was exhaustive" in page.robustness
+    assert "The search at other prices was exhaustive" in page.robustness
     rows = [(row["price"], row["factor"]) for row in page.rows("ends") if not row["the winner"].startswith("holds")]
     assert rows == [(PRICE_RANGES[price].words, f"× {factor:g}") for price, factor in changing]
 
