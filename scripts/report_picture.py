@@ -1,7 +1,7 @@
-"""Saves the top of a study's report, down to the Pareto plot, as the picture in the docs.
+"""Saves the first screen of a study's report as the picture in the README.
 
-    dse run suite24
-    python scripts/report_picture.py results/suite24 docs/images/report.png
+    dse run camera
+    python scripts/report_picture.py results/camera docs/images/report.png
 
 It needs the `dev` extra, and `chromium` on PATH.
 """
@@ -24,7 +24,7 @@ def main(folder: str, picture: str) -> None:
         tab = browser.new_page(viewport={"width": WIDTH_PX, "height": 2000})
         tab.goto(Path(folder, "report.html").resolve().as_uri())
         tab.wait_for_selector("body[data-drawn]", timeout=120_000)
-        bottom_px = tab.evaluate("document.getElementById('pareto').getBoundingClientRect().bottom")
+        bottom_px = tab.evaluate("document.getElementById('summary').getBoundingClientRect().bottom + 16")
         shot = tab.screenshot(clip={"x": 0, "y": 0, "width": WIDTH_PX, "height": bottom_px})
     Image.open(io.BytesIO(shot)).convert("RGB").quantize(256, Image.Quantize.MAXCOVERAGE).save(picture, optimize=True)
 

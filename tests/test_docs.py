@@ -36,9 +36,9 @@ def test_the_examples_of_a_page_run_in_order(page, language, tmp_path):
     assert result.returncode == 0, result.stdout[-2000:] + result.stderr[-2000:]
 
 
-def test_the_readmes_experiment_loads(tmp_path):
+def test_the_readmes_experiment_is_the_shipped_camera(tmp_path):
     (tmp_path / "readme.yaml").write_text(blocks(PAGES[0], "yaml")[0])
-    assert load_experiment(tmp_path / "readme.yaml").limits == {"area_mm2": 8}
+    assert load_experiment(tmp_path / "readme.yaml") == load_experiment("camera")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
