@@ -126,11 +126,19 @@ def _print_designs(
     for metric in ("peak_tops", "area_mm2", "cost_usd"):
         rows.append(_row(kind_of(metric).words, [design[metric] for design in designs], partial(quantity, metric)))
     for metric, figures in comparison["suite"].items():
-        if experiment and metric not in (*differing, "peak_tops", "cost_usd"):
+        if experiment and metric not in (*differing, "peak_tops", "cost_usd", *_repeats(comparison, experiment)):
             in_words = partial(quantity, experiment.question.kind(metric))
             rows.append(_row(metric_name(metric, experiment), figures, in_words))
     print()
     print_table(["", *ascii_uppercase[: len(designs)]], rows)
+
+
+def _repeats(comparison: dict[str, Any], experiment: "Experiment") -> list[str]:
+    """The suite's figures that are shown already under the name of its only model."""
+    first, *others = experiment.models
+    return (
+        [] if others else [metric for metric in comparison["suite"] if f"{first.name}.{metric}" in comparison["suite"]]
+    )
 
 
 def _print_model(model: dict[str, Any]) -> None:

@@ -47,7 +47,8 @@ def datasheet(
         "Split": "; ".join(f"{name}: {split}" for name, split in splits.items()) * (hardware.chips > 1),
         "Formats": formats_text(every.values()),
         "Memory": "; ".join(filter(None, [memory_text(hardware), _needs_text(every)])),
-        "Power": _power_text(hardware, average_power_w),
+        # Each model that generates has a copy of the design, so the sum of their powers is no chip's.
+        "Power": "" if of_tokens else _power_text(hardware, average_power_w),
         "Process": process_text(hardware),
         "Price": price_text(hardware),
     }
