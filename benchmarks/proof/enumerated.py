@@ -6,6 +6,7 @@ Run it as `python -m benchmarks.proof.enumerated`. Each design's own bound is ch
 import argparse
 import dataclasses
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from typing import Any
 
 import numpy as np
 
@@ -53,12 +54,12 @@ def measure(suite: Suite, results: Results, seeds: range) -> int:
     scores, rows = np.array([question.scores(outcomes[point]) for point in feasible]), experiment.designs.rows(feasible)
     bounds = Scorer(suite, Boxes(experiment.designs), VARIANTS).scores(np.stack([rows, rows], axis=1))
     false, front, counts = int((bounds > scores).any(axis=1).sum()), scores[pareto_front(scores.tolist())], []
-    runs = [
+    runs: list[dict[str, Any]] = [
         {"stop_at_gap": GAP, "trials": len(outcomes)},
         *({"sampler": "random", "trials": count} for count in POOR_SEARCHES),
     ]
     for changes in ({**run, "seed": seed} for run in runs for seed in seeds):
-        varied = Suite(dataclasses.replace(experiment, **changes), suite.workloads)  # type: ignore[arg-type]
+        varied = Suite(dataclasses.replace(experiment, **changes), suite.workloads)
         prover = Prover(varied)
         trials, proof = list(search(varied, look_up, (), prover)), prover.conclude()
         false += proof.none_is_feasible or (proof.gap is not None and proof.gap < true_gap(experiment, trials, front))

@@ -10,6 +10,16 @@ from dse.study.storage.results import Study
 WIDE_GAP = 0.02  # Past this, the statement says how to narrow it.
 
 
+def stopped_at_gap(study: Study) -> bool:
+    """Whether the study has proved the gap that it was to stop at, so that more trials would not be run."""
+    goal = study.experiment.stop_at_gap
+    return goal is not None and study.best is not None and study.proven_gap is not None and study.proven_gap <= goal
+
+
+def how_to_search_on(study: Study) -> str:
+    return "lower stop_at_gap" if stopped_at_gap(study) else "run more trials"
+
+
 def proof_statement(study: Study) -> str:
     experiment, proof, goal = study.experiment, study.proof, study.experiment.stop_at_gap
     space = f"the space's {counted(size_of(experiment.space), 'design')}"
@@ -30,9 +40,10 @@ def proof_statement(study: Study) -> str:
             "Set stop_at_gap to bound more" if goal is None else "Fewer switches, formats or counts of cores would help"
         )
         return f"Nothing is proved, as the space has too many choices to bound them all. {advice}."
+    none = "Within the limits, none" if experiment.question.constraints else "None"
     if proof.gap == 0:
-        return f"None of {space} is better{' than the front' * (len(names) > 1)}."
+        return f"{none} of {space} is better{' than the front' * (len(names) > 1)}."
     share = f"{math.ceil(proof.gap * 1000 - 1e-9) / 10:,.1f}%"  # Rounded up, so that it stays true.
     rival = f"than the front in {listed(names)}" if len(names) > 1 else f"in {names[0]}"
     advice = f" {more} to prove more." if proof.gap > (WIDE_GAP if goal is None else goal) else ""
-    return f"None of {space} is more than {share} better {rival}.{advice}"
+    return f"{none} of {space} is more than {share} better {rival}.{advice}"

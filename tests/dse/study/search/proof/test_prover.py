@@ -205,6 +205,6 @@ def test_a_run_that_stops_at_its_gap_is_finished_and_says_so_everywhere(tmp_path
     assert len(study.records) < 48
     assert dse.load_study(study.folder).proven_gap == study.proven_gap <= 0.05
     page = (study.folder / "report.html").read_text(encoding="utf-8")
-    assert "None of the space&#39;s 48 designs is" in page
+    assert "Within the limits, none of the space&#39;s 48 designs is" in page
     assert "unfinished" not in Page(study.folder / "report.html").warnings
     assert dse.run(experiment, study.folder).records == study.records
