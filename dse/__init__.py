@@ -5,7 +5,7 @@ from typing import Any
 
 from dse import package_names
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 package_names.bind_our_packages()
 

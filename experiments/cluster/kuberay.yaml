@@ -27,7 +27,7 @@ spec:
         securityContext: {fsGroup: 100}  # A new volume is root's, and Ray's images do not run as root.
         containers:
           - name: head
-            image: &image registry.example.com/npu-dse:0.1.0
+            image: &image registry.example.com/npu-dse:0.2.0
             env:
               - {name: MLFLOW_TRACKING_URI, value: "sqlite:////results/mlflow.db"}
               - {name: RAY_USAGE_STATS_ENABLED, value: "0"}

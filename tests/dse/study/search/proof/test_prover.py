@@ -199,7 +199,9 @@ def test_a_gap_that_is_no_share_is_refused(tmp_path, typed, cause):
         load_experiment(path)
 
 
-def test_a_run_that_stops_at_its_gap_is_finished_and_says_so_everywhere(tmp_path):
+def test_a_run_that_stops_at_its_gap_is_finished_and_says_so_everywhere(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("MLFLOW_TRACKING_URI", raising=False)
     experiment = small_experiment(tmp_path, sampler="auto", trials=48, stop_at_gap=0.05)
     study = dse.run(experiment, tmp_path / "study", workers=1)
     assert len(study.records) < 48
