@@ -1,24 +1,23 @@
-"""Three search spaces in which every design has been simulated, so that their optima and fronts are known."""
+"""Search spaces in which every design that could be feasible has been simulated, so that their optima are known."""
 
+import dataclasses
 import hashlib
-import itertools
+import pickle
 import sys
 import time
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 
 import numpy as np
 
 from dse.axes import Point
 from dse.experiment import Experiment, ModelEntry
-from dse.study.evaluation import Outcome, State, Suite
+from dse.study.evaluation import Outcome, Suite
 from dse.study.load_suite import load_suite
 from dse.study.provenance import code_digest
 from simulator.hardware import Hardware
 from simulator.keys import Value
 from simulator.support.cache_folder import cache_folder
 
-METRICS = ("latency_s", "energy_j", "power_w", "area_mm2")
 RETIMED_DESIGNS = 200
 
 
@@ -73,59 +72,99 @@ EXPERIMENTS = (
     ),
 )
 
+# Here the roofline is far off, or there are too many designs to rank them all.
+CORES = _experiment(
+    "cores",
+    ("resnet18",),
+    "edge",
+    4.0,
+    {
+        "cores": (1, 2, 3, 4, 6, 8),
+        "array_rows": (8, 16, 32, 64),
+        "array_cols": (8, 16, 32, 64),
+        "dataflow": ("ws", "os", "is"),
+        "vector_lanes": (16, 64, 256),
+        "sram_kib": (16, 32, 64, 128, 256, 512),
+        "dram_gb_s": (4.0, 8.0, 16.0),
+    },
+)
+SMALL_SRAM = _experiment(
+    "small SRAM",
+    ("squeezenet1_1",),
+    "edge",
+    3.0,
+    {
+        "array_rows": (8, 16, 24, 32, 48, 64, 96),
+        "array_cols": (8, 16, 24, 32, 48, 64, 96),
+        "dataflow": ("ws", "os", "is"),
+        "double_buffer": (False, True),
+        "vector_lanes": (32, 128),
+        "sram_kib": (8, 12, 16, 24, 32, 48),
+        "dram_gb_s": (2.0, 4.0, 8.0),
+    },
+)
+FINE_STEPS = _experiment(
+    "fine steps",
+    ("resnet18",),
+    "edge",
+    2.2,
+    {
+        "array_rows": tuple(range(20, 81, 2)),
+        "array_cols": tuple(range(20, 81, 2)),
+        "vector_lanes": (32, 64),
+        "sram_kib": tuple(range(32, 353, 32)),
+        "dram_gb_s": (6.0, 10.0),
+    },
+)
 
-@dataclass
+
+@dataclasses.dataclass
 class EnumeratedSpace:
     suite: Suite
-    row_of: dict[Point, int]
-    metrics: np.ndarray  # [design, METRICS]; infinite where the suite does not run.
-    seconds: np.ndarray  # What each design takes to compile and simulate.
+    outcomes: dict[Point, Outcome]
+    seconds: dict[Point, float]  # What each design takes to compile and simulate.
     charged_s: float = 0.0
 
     def evaluate(self, points: Iterable[Point]) -> Iterator[Outcome]:
         """Looks the outcomes up, and adds to `charged_s` what simulating them would take."""
         for point in points:
-            row = self.row_of[point]
-            self.charged_s += self.seconds[row]
-            state = State.COMPLETE if np.isfinite(self.metrics[row]).all() else State.INFEASIBLE
-            yield Outcome(state, None, dict(zip(METRICS, self.metrics[row].tolist(), strict=True)), {})
+            if point not in self.outcomes:
+                self.outcomes[point], self.seconds[point] = _simulate(self.suite, point)
+            self.charged_s += self.seconds[point]
+            yield self.outcomes[point]
 
-    def feasible(self, metrics: Sequence[str], limits: Mapping[str, float]) -> np.ndarray:
-        """These metrics of every design that runs the suite within the limits."""
-        kept = np.isfinite(self.metrics).all(axis=1)
-        for metric, limit in limits.items():
-            kept &= self.metrics[:, METRICS.index(metric)] <= limit
-        return self.metrics[kept][:, [METRICS.index(metric) for metric in metrics]]
+    def retime(self) -> None:
+        """The times may be from a busier hour, so they are scaled to what a sample takes now, once it is warm."""
+        points = list(self.seconds)
+        sample = [points[at] for at in np.random.default_rng(0).permutation(len(points))[:RETIMED_DESIGNS]]
+        now_s = min(sum(_simulate(self.suite, point)[1] for point in sample) for _ in range(2))
+        factor = now_s / sum(self.seconds[point] for point in sample)
+        self.seconds = {point: seconds * factor for point, seconds in self.seconds.items()}
 
 
 def enumerate_space(experiment: Experiment) -> EnumeratedSpace:
-    """The figures are kept on disk for as long as the code, the workloads and the space stay the same."""
+    """The figures are kept on disk for as long as the code, the workloads and the experiment stay the same."""
     suite = load_suite(experiment, None, lambda name: None)
     suite.warm_up()
-    keys = sorted(experiment.space)
-    axes = [experiment.space[key] for key in keys]
-    points = [tuple(zip(keys, values, strict=True)) for values in itertools.product(*axes)]
-    identity = (code_digest(), suite.experiment.resolved["workloads"], experiment.hardware.to_dict(), keys, axes)
-    path = cache_folder() / "enumerations" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}.npy"
+    identity = code_digest(), suite.experiment.resolved["workloads"], experiment
+    path = cache_folder() / "enumerations" / f"{hashlib.sha256(repr(identity).encode()).hexdigest()[:16]}.pickle"
     if not path.exists():
-        print(f"simulating all {len(points):,} designs of {experiment.name}", file=sys.stderr)
-        table = _simulate(suite, points)
+        designs = experiment.designs
+        rows = designs.everything()
+        points = list(map(designs.point, rows[designs.fits(rows)].tolist()))
+        print(f"simulating the {len(points):,} designs of {experiment.name} that fit", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
-        np.save(unfinished := path.with_suffix(".partial.npy"), table)
+        (unfinished := path.with_suffix(".partial")).write_bytes(
+            pickle.dumps({point: _simulate(suite, point) for point in points})
+        )
         unfinished.replace(path)
-    table = np.load(path)
-    # The times may be from a busier hour, so they are scaled to what a sample takes now, once it is warm.
-    sample = np.random.default_rng(0).choice(len(points), RETIMED_DESIGNS, replace=False)
-    now_s = min(_simulate(suite, [points[row] for row in sample])[:, -1].sum() for _ in range(2))
-    seconds = table[:, -1] * now_s / table[sample, -1].sum()
-    return EnumeratedSpace(suite, {point: row for row, point in enumerate(points)}, table[:, :-1], seconds)
+    table = pickle.loads(path.read_bytes())
+    outcomes, seconds = ({point: each[column] for point, each in table.items()} for column in range(2))
+    return EnumeratedSpace(suite, outcomes, seconds)
 
 
-def _simulate(suite: Suite, points: Sequence[Point]) -> np.ndarray:
-    """A row a design: its METRICS, and the seconds that they took."""
-    table = np.empty((len(points), len(METRICS) + 1))
-    for row, point in enumerate(points):
-        start = time.process_time()
-        outcome = suite.evaluate(suite.hardware_at(point))
-        table[row] = *map(outcome.value, METRICS), time.process_time() - start
-    return table
+def _simulate(suite: Suite, point: Point) -> tuple[Outcome, float]:
+    start = time.process_time()
+    [outcome] = suite.evaluate_points([point])
+    seconds = time.process_time() - start
+    return dataclasses.replace(outcome, pairs={name: outcome.pairs[name] for name in suite.rates}), seconds

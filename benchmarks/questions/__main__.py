@@ -10,13 +10,10 @@ import itertools
 import math
 import statistics
 import sys
-import tempfile
-from pathlib import Path
 
 import yaml
 
 from benchmarks.questions.cases import CASES, Case
-from dse.experiment_file import load_experiment
 from dse.study.evaluation import Suite
 from dse.study.load_suite import load_suite
 from dse.study.objectives import best_of
@@ -38,9 +35,7 @@ def brute_force(case: Case, base: Hardware) -> list[float]:
 
 
 def measure(case: Case, seeds: int) -> bool:
-    with tempfile.TemporaryDirectory() as folder:
-        (path := Path(folder, "case.yaml")).write_text(case.text, encoding="utf-8")
-        suite = load_suite(load_experiment(path), None, lambda name: None)
+    suite = load_suite(case.experiment(), None, lambda name: None)
     experiment, question = suite.experiment, suite.experiment.question
     scores = brute_force(case, experiment.hardware)
     run_jobs = KnownResults(suite, ()).sparing(functools.partial(map, suite.run_job))

@@ -5,10 +5,14 @@ less is better, or None for a design that is not feasible.
 """
 
 import functools
+import tempfile
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any, NamedTuple
 
 import dse
+from dse.experiment import Experiment
+from dse.experiment_file import load_experiment
 from dse.zoo import load_workload
 from simulator.cost.energy import idle_power_w
 from simulator.hardware import Hardware
@@ -21,6 +25,11 @@ class Case(NamedTuple):
     name: str
     text: str
     score: Callable[[Hardware, Settings], float | None]  # Of the hardware, and of what the axes say of the models.
+
+    def experiment(self) -> Experiment:
+        with tempfile.TemporaryDirectory() as folder:
+            (path := Path(folder, f"{self.name}.yaml")).write_text(self.text, encoding="utf-8")
+            return load_experiment(path)
 
 
 _workload = functools.cache(load_workload)

@@ -83,7 +83,8 @@ class OptunaProposer:
             # A batch that was cut short is asked from its start: later points depend on the earlier ones.
             self._asked.extend(map(self._ask_for, wanted[:count]))
             self._asked.extend(self._study.ask(self._axes) for _ in range(count - len(self._asked)))
-        points = [tuple((key, space[key][asked.params[key]]) for key in self._axes) for asked in self._asked]
+        params = [asked.params for asked in self._asked]  # Each reading makes a copy.
+        points = [tuple((key, space[key][indices[key]]) for key in self._axes) for indices in params]
         self._proposed = points
         if (designs := self._experiment.designs).exclusions:
             rows = designs.rows(points)

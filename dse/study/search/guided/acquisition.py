@@ -17,50 +17,75 @@ Notation:
 """
 
 import math
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import erfcx, log_ndtr
 
 from dse.expressions.margins import TINY
 from dse.study.search.guided.forecast import Estimate, Forecast
-from dse.study.search.guided.fronts import improvement
+from dse.study.search.guided.fronts import improvement, non_dominated
 from dse.study.search.guided.goals import LOAD, Goals
 
 LEAST_DEVIATION = 1e-6
 RUNNER_UP_WEIGHT = 10
 # Where the limits are less likely than this to be met, a runner-up is the better use of a trial.
 LEAST_LOG_PROBABILITY = math.log(1e-6)
-RULED_OUT = -1e9  # Designs that cannot win score less than this, and are still ranked among themselves.
+MOST_ROUNDS = 32
+SHORTLIST, SHORTLISTED_EACH = 64, 4
+RULED_OUT = -1e7  # Designs that cannot win score less than this, and are still ranked among themselves.
+
+
+class _Judgement(NamedTuple):
+    """For each candidate."""
+
+    scores: np.ndarray
+    can_win: np.ndarray
+    seems_feasible: np.ndarray
+    objectives: np.ndarray  # The expected ones.
 
 
 class Acquisition:
     def __init__(self, goals: Goals, front: np.ndarray, scales: np.ndarray) -> None:
         self._goals, self._front, self._scales = goals, front / scales, scales
 
-    def scores(self, forecast: Forecast) -> np.ndarray:
-        """For each candidate. Until a feasible design is known, σ − μ stands in for log EI."""
-        log_feasible, can_win = self._feasibility(forecast)
+    def batch(self, forecast: Forecast, count: int) -> np.ndarray:
+        """Indices of candidates. They are chosen in rounds, each as if those before had come out as expected."""
+        front, taken = self._front, np.empty(0, np.int64)
+        judged = self._judge(forecast, front)
+        ranking = np.lexsort([forecast.area_mm2, -judged.scores])  # Among equals, the smaller design.
+        shortlist = ranking[: SHORTLIST + SHORTLISTED_EACH * count]
+        forecast, judged = forecast.subset(shortlist), _Judgement(*(each[shortlist] for each in judged))
+        # A design that only an expected result rules out stays ahead of those that a real one does.
+        handicaps, count = np.where(judged.can_win, 0, 2 * RULED_OUT), min(count, len(shortlist))
+        while True:
+            scores = judged.scores + handicaps
+            scores[taken] = -np.inf
+            chosen = np.argsort(-scores, kind="stable")[: math.ceil(count / MOST_ROUNDS)]
+            if len(taken := np.concatenate([taken, chosen])) >= count:
+                return shortlist[taken[:count]]
+            front = np.vstack([front, judged.objectives[chosen[judged.seems_feasible[chosen]]]])
+            front = front[non_dominated(front)]
+            forecast.condition_on_mean(chosen)
+            judged = self._judge(forecast, front)
+
+    def _judge(self, forecast: Forecast, front: np.ndarray) -> _Judgement:
+        """Until a feasible design is known, σ − μ stands in for log EI."""
+        log_feasible, may_be_feasible = self._feasibility(forecast)
         mean, deviation, lower_bound = self._estimates(forecast)
-        if len(self._front):
-            at_mean, at_most = improvement(mean, self._front), improvement(lower_bound, self._front)
-            spread = (improvement(mean - deviation, self._front) - at_mean).clip(LEAST_DEVIATION)
-            can_win &= (at_most > 0) & (
-                log_feasible - np.log(forecast.probability_of_running()) > LEAST_LOG_PROBABILITY
-            )
+        if len(front):
+            at_mean, at_most = improvement(mean, front), improvement(lower_bound, front)
+            spread = (improvement(mean - deviation, front) - at_mean).clip(LEAST_DEVIATION)
+            has_chance = log_feasible - np.log(forecast.probability_of_running()) > LEAST_LOG_PROBABILITY
+            can_win = may_be_feasible & has_chance & (at_most > 0)
             # Of those that cannot win, the likely runners-up are the most use.
             runner_up_scores = RUNNER_UP_WEIGHT * at_mean.clip(max=0)
             scores = np.where(can_win, log_capped_improvement(at_mean, spread, at_most.clip(0)), runner_up_scores)
         else:
-            scores = (deviation - mean).mean(axis=1)
+            can_win, scores = may_be_feasible, (deviation - mean).mean(axis=1)
         # Rounded, so that a tie is not settled by the last bits of a sum.
-        return np.round((scores + log_feasible).clip(RULED_OUT / 2), 6) + 2 * RULED_OUT * ~can_win
-
-    def condition_on_mean(self, forecast: Forecast, index: int) -> None:
-        """As if that candidate had come out at its mean. It joins the front if it is more likely feasible than not."""
-        log_feasible, may_be_feasible = self._feasibility(forecast)
-        if may_be_feasible[index] and log_feasible[index] > math.log(0.5):
-            self._front = np.vstack([self._front, self._estimates(forecast).mean[index]])
-        forecast.condition_on_mean(index)
+        scores = np.round((scores + log_feasible).clip(RULED_OUT / 2), 6) + RULED_OUT * ~can_win
+        return _Judgement(scores, can_win, may_be_feasible & (log_feasible > math.log(0.5)), mean)
 
     def _estimates(self, forecast: Forecast) -> Estimate:
         """Each field is [candidate, objective]."""

@@ -16,9 +16,9 @@ from dse.experiment import Experiment
 from dse.expressions.margins import TINY
 from dse.expressions.tree import Name, names_in
 from dse.study.search.guided.gaussian_process import Features, Posterior, fit_posterior
-from dse.study.search.guided.goals import LOAD, WORST, Goal, Goals
+from dse.study.search.guided.goals import AREA, LOAD, WORST, Goal, Goals
 from dse.study.search.guided.history import History
-from dse.study.search.guided.priors import PriorModel
+from dse.study.search.guided.pool import Pool
 
 FAILURE = Name("failure")
 FULLEST_QUEUE = 0.98
@@ -42,7 +42,7 @@ class Forecast:
 
     @property
     def area_mm2(self) -> np.ndarray:
-        return self._priors[Name("area_mm2")]
+        return self._priors[AREA]
 
     def of_goal(self, goal: Goal) -> Estimate:
         warps, names = self._goals.learned, names_in(goal.tree)
@@ -59,11 +59,8 @@ class Forecast:
             )
             variance += ((above - mean) ** 2 + (below - mean) ** 2) / 2
         if id(goal) not in self._bounds:
-            intervals = {name: (means[name], means[name]) for name in names}
-            for name, estimate in estimates.items():
-                best, worst = warps[name].back(estimate.lower_bound), warps[name].back(WORST)
-                intervals[name] = np.minimum(best, worst), np.maximum(best, worst)
-            self._bounds[id(goal)] = goal.least(intervals)
+            floors = {name: estimate.lower_bound for name, estimate in estimates.items()}
+            self._bounds[id(goal)] = self._goals.least(goal, self._priors, floors)
         return Estimate(*np.broadcast_arrays(mean, np.sqrt(variance), self._bounds[id(goal)]))
 
     def of_figure(self, name: Name) -> Estimate:
@@ -85,26 +82,26 @@ class Forecast:
         priors = {name: values[indices] for name, values in self._priors.items()}
         posteriors = {name: posterior.subset(indices) for name, posterior in self._posteriors.items()}
         subset = Forecast(self._goals, priors, posteriors, self.most_load)
-        subset._bounds = {key: np.broadcast_to(each, len(self.area_mm2))[indices] for key, each in self._bounds.items()}
+        subset._bounds = {key: each[indices] for key, each in self._bounds.items()}
         return subset
 
-    def condition_on_mean(self, index: int) -> None:
+    def condition_on_mean(self, indices: np.ndarray) -> None:
         for posterior in self._posteriors.values():
-            posterior.condition_on_mean(index)
+            posterior.condition_on_mean(indices)
 
 
 def fit_forecast(
     experiment: Experiment,
     goals: Goals,
     designs: Designs,
-    model: PriorModel,
+    pool: Pool,
     history: History,
     training_trials: np.ndarray,
     candidates: np.ndarray,
 ) -> Forecast:
     """`training_trials` are the indices in the history to learn from."""
     rows, untried = np.concatenate([history.rows[training_trials], candidates]), slice(len(training_trials), None)
-    priors, shares = model.of(rows, goals.trees)
+    priors, shares = pool.priors(rows)
     features = Features.of([*designs.coordinates(rows), *shares.T[:, :, None]])
     failed, most_load, posteriors = np.isinf(history.violation[training_trials]), math.inf, {}
     if LOAD in goals.learned:

@@ -17,13 +17,12 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
-from scipy.linalg import cholesky
 from scipy.linalg.lapack import dtrtri
 
 # These three are in units of σ².
 TREND_VARIANCE = 0.3
 MEAN_VARIANCE = 4.0
-NOISE_VARIANCE = 1e-4
+NOISE_VARIANCE = 1e-3
 
 PRIOR_DEVIATION = 0.15  # σ before any trial. It weighs as much as PRIOR_TRIALS trials do.
 PRIOR_TRIALS = 2
@@ -56,16 +55,16 @@ class Posterior:
         whitened_covariance = self._whitened_covariance[:, indices]
         return Posterior(self.mean[indices], self._inputs[indices], whitened_covariance, self._signal_deviation)
 
-    def condition_on_mean(self, index: int) -> None:
-        """As if that candidate had come out at its mean ("kriging believer"), so that a batch spreads out.
+    def condition_on_mean(self, indices: np.ndarray) -> None:
+        """As if those candidates, C, had come out at their means ("kriging believer"), so that a batch spreads out.
 
-        The means stay. V gains a row: the covariance with that candidate, divided by its deviation, both for σ = 1.
+        The means stay. V gains the rows M⁻¹ S(C, *), where S is the covariance for σ = 1 and M Mᵀ = S(C, C) + noise.
         """
-        covariance = _kernel(self._inputs[index : index + 1], self._inputs)[0][0]
-        covariance -= self._whitened_covariance[:, index] @ self._whitened_covariance
-        row = covariance / np.sqrt(max(self._variance[index], 0) + NOISE_VARIANCE)
-        self._whitened_covariance = np.vstack([self._whitened_covariance, row])
-        self._variance = self._variance - row**2
+        covariance = _kernel(self._inputs[indices], self._inputs)[0]
+        covariance -= self._whitened_covariance[:, indices].T @ self._whitened_covariance
+        rows = _inverse_cholesky(covariance[:, indices]) @ covariance
+        self._whitened_covariance = np.vstack([self._whitened_covariance, rows])
+        self._variance = self._variance - (rows**2).sum(axis=0)
 
 
 class Features(NamedTuple):
@@ -132,7 +131,7 @@ def _kernel(some: np.ndarray, others: np.ndarray) -> tuple[np.ndarray, np.ndarra
 
 def _inverse_cholesky(kernel: np.ndarray) -> np.ndarray:
     """L⁻¹, from k(X, X). Raises `LinAlgError` unless K is positive definite."""
-    factor = cholesky(kernel + NOISE_VARIANCE * np.eye(len(kernel)), lower=True)
+    factor = np.linalg.cholesky(kernel + NOISE_VARIANCE * np.eye(len(kernel)))
     return dtrtri(factor, lower=True)[0]  # This fails only on a zero in the diagonal, which L cannot have.
 
 

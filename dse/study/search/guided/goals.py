@@ -11,6 +11,7 @@ from dse.expressions.margins import HUGE, TINY, margin_of
 from dse.expressions.tree import Call, Constant, Name, Tree, evaluate, interval, names_in
 from dse.metrics import METRICS
 
+AREA = Name("area_mm2")
 LOAD = Name("#load")  # The share of the chip's time that the requests would need if none were batched.
 COUNTED = ("batch", "macs", "fits")  # The workload alone tells these.
 # No design does better in these than its roofline, unless they are of a model that is served by token.
@@ -49,16 +50,13 @@ class Goal(NamedTuple):
         """The worst where it has no value."""
         return np.maximum(np.fmin(self.warp(evaluate(self.tree, values.__getitem__)), WORST), -WORST)
 
-    def least(self, intervals: Mapping[Name, tuple[Any, Any]]) -> np.ndarray:
-        return np.minimum(*map(self.warp, interval(self.tree, intervals.__getitem__))).clip(-WORST, WORST)
-
 
 class Goals:
     """`typical` gives a tree's rough values on some designs of the space."""
 
     def __init__(self, experiment: Experiment, typical: Callable[[Tree], np.ndarray]) -> None:
         self._question = question = experiment.question
-        self.known: dict[Name, Tree] = {Name("area_mm2"): Name("area_mm2")}
+        self.known: dict[Name, Tree] = {AREA: AREA}
 
         def warp_of(tree: Tree, direction: int) -> Warp:
             low, high = question.range_of(tree)
@@ -84,6 +82,27 @@ class Goals:
         estimated = {name for name in self.learned if name.owner in by_token or (by_token and not name.owner)}
         self.bounded = {LOAD, *(name for name in self.learned.keys() - estimated if name.name in BOUNDED)}
         self.tails = {name for name in self.bounded if name.name == "p99_latency_s"}  # Of streams, which queue.
+
+    def least(self, goal: Goal, known: Mapping[Name, np.ndarray], floors: Mapping[Name, np.ndarray]) -> np.ndarray:
+        """A goal's lower bound, from the warped lower bounds of the figures that are learned."""
+        intervals = {name: (known[name], known[name]) for name in self.known}
+        for name, floor in floors.items():
+            best, worst = self.learned[name].back(floor), self.learned[name].back(WORST)
+            intervals[name] = np.minimum(best, worst), np.maximum(best, worst)
+        least = np.minimum(*map(goal.warp, interval(goal.tree, intervals.__getitem__))).clip(-WORST, WORST)
+        return np.broadcast_to(least, len(known[AREA]))
+
+    def at_best(self, priors: Mapping[Name, np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
+        """By the roofline alone: [design, objective] lower bounds, and whether each design may meet the constraints."""
+        count = len(priors[AREA])
+        floors = {
+            name: np.nan_to_num(warp(priors[name])) if name in self.bounded else np.full(count, -WORST)
+            for name, warp in self.learned.items()
+        }
+        may_be_feasible = np.ones(count, bool)
+        for margin in self.margins:
+            may_be_feasible &= self.least(margin, priors, floors) <= 0
+        return np.column_stack([self.least(goal, priors, floors) for goal in self.objectives]), may_be_feasible
 
     def _split(self, tree: Tree) -> Tree:
         """With a name of its own for each largest part that needs no simulation."""

@@ -52,30 +52,32 @@ class History:
 
     def read(self, trials: Sequence[FrozenTrial]) -> np.ndarray:
         """Takes in the new trials up to the first that has not finished. Gives the designs from there on."""
+        start = self._read
         while self._read < len(trials) and trials[self._read].state.is_finished():
-            if trials[self._read].state == TrialState.COMPLETE:
-                self._add(trials[self._read])
             self._read += 1
-        later = [self._row(trial) for trial in trials[self._read :] if len(trial.params) == len(self._designs.keys)]
-        return np.array(later, np.int64).reshape(len(later), len(self._designs.keys))
+        self._add([trial for trial in trials[start : self._read] if trial.state == TrialState.COMPLETE])
+        return self._rows_of([trial for trial in trials[self._read :] if len(trial.params) == len(self._designs.keys)])
 
-    def _row(self, trial: FrozenTrial) -> list[int]:
-        return [trial.params[key] for key in self._designs.keys]
+    def _rows_of(self, trials: Sequence[FrozenTrial]) -> np.ndarray:
+        keys = self._designs.keys
+        return np.array([[trial.params[key] for key in keys] for trial in trials], np.int64).reshape(len(trials), len(keys))
 
-    def _add(self, trial: FrozenTrial) -> None:
-        index, row = len(self.seen), np.array([self._row(trial)], np.int64)
-        self.seen.add(self._designs.ids(row).item())
-        if len(self.seen) == index:
-            return
-        if index == len(self._rows):
+    def _add(self, trials: Sequence[FrozenTrial]) -> None:
+        start, new = len(self.seen), []
+        for trial, number in zip(trials, self._designs.ids(self._rows_of(trials)).tolist(), strict=True):
+            if number not in self.seen:
+                self.seen.add(number)
+                new.append(trial)
+        while len(self.seen) > len(self._rows):
             tables = (self._rows, self._warped, self._violation, self._areas_mm2, self._was_served)
             self._rows, self._warped, self._violation, self._areas_mm2, self._was_served = map(_doubled, tables)
-        constraints, figures = trial.constraints, trial.user_attrs["figures"]
-        self._rows[index], self._warped[index] = row, [warp(figures[metric]) for metric, warp in self._columns]
-        self._areas_mm2[index], self._was_served[index] = figures["area_mm2"], figures["#served"]
-        ran = math.isfinite(trial.values[0])
-        self._violation[index] = sum(max(value, 0) for value in constraints.values()) if ran else math.inf
-        if self._violation[index] == 0:
+        places, figures = slice(start, len(self.seen)), [trial.user_attrs["figures"] for trial in new]
+        self._rows[places], self._violation[places] = self._rows_of(new), list(map(_violation_of, new))
+        for column, (metric, warp) in enumerate(self._columns):
+            self._warped[places, column] = warp(np.array([each[metric] for each in figures], float))
+        self._areas_mm2[places] = [each["area_mm2"] for each in figures]
+        self._was_served[places] = [each["#served"] for each in figures]
+        for index in start + np.flatnonzero(self._violation[places] == 0):
             self._offer_to_front(index)
 
     def _offer_to_front(self, index: int) -> None:
@@ -84,6 +86,10 @@ class History:
         as_good, no_better = (front <= new).all(axis=1), (front >= new).all(axis=1)
         if not (as_good & (~no_better | (areas[self.front] <= areas[index]))).any():
             self.front = np.append(self.front[~no_better], index)
+
+
+def _violation_of(trial: FrozenTrial) -> float:
+    return sum(max(value, 0) for value in trial.constraints.values()) if math.isfinite(trial.values[0]) else math.inf
 
 
 def _doubled(table: np.ndarray) -> np.ndarray:

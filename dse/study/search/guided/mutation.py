@@ -4,17 +4,13 @@ import numpy as np
 
 from dse.designs import Designs
 
-FACTORS = (2.0, 2.0, 2.0, 1.5, 4 / 3, 3.0, 4.0)
-SCALED_SHARE = 0.4
 FILLED_SHARE = 0.5
 
 
 def mutate(designs: Designs, parents: np.ndarray, random: np.random.Generator) -> np.ndarray:
     """For each parent, a design that differs from it in a few axes. It may be over the budget."""
     changes = random.uniform(1, 4, (len(parents), 1)) / (designs.lengths > 1).sum().clip(1)
-    scales = random.random((len(parents), 1)) < SCALED_SHARE
-    moved = np.where(scales, _scaled(designs, parents, random), _stepped(designs, parents, random))
-    moved = np.where(designs.ordered, moved, designs.at_random(len(parents), random))
+    moved = np.where(designs.ordered, _stepped(designs, parents, random), designs.at_random(len(parents), random))
     rows = np.where(random.random(parents.shape) < changes, moved, parents)
     filled = random.random(len(rows)) < FILLED_SHARE
     rows[filled] = _at_the_budget(designs, rows[filled], random)
@@ -26,16 +22,6 @@ def _stepped(designs: Designs, rows: np.ndarray, random: np.random.Generator) ->
     reach = random.random((len(rows), 1)) * np.sqrt(random.random(rows.shape))
     steps = np.rint((designs.lengths / 2) ** reach).astype(np.int64).clip(1) * random.choice((-1, 1), rows.shape)
     return (rows + steps).clip(0, designs.lengths - 1)
-
-
-def _scaled(designs: Designs, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:
-    """Each axis times or over one simple factor: half the cores with twice the columns, where no step would pay."""
-    factors = random.choice(FACTORS, (len(rows), 1)) ** random.choice((-1, 1), rows.shape)
-    rows = rows.copy()
-    for axis in np.flatnonzero(designs.ordered):
-        values = designs.values[axis]
-        rows[:, axis] = np.searchsorted((values[1:] + values[:-1]) / 2, values[rows[:, axis]] * factors[:, axis])
-    return rows
 
 
 def _at_the_budget(designs: Designs, rows: np.ndarray, random: np.random.Generator) -> np.ndarray:

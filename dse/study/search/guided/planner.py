@@ -2,31 +2,29 @@
 
 import numpy as np
 
-from dse.designs import Designs
 from dse.expressions.tree import Name, Tree
 from dse.study.evaluation import Suite
-from dse.study.search.guided.acquisition import RULED_OUT, Acquisition
-from dse.study.search.guided.forecast import Forecast, fit_forecast
+from dse.study.search.guided.acquisition import Acquisition
+from dse.study.search.guided.forecast import fit_forecast
 from dse.study.search.guided.fronts import improvement
 from dse.study.search.guided.goals import Goals
 from dse.study.search.guided.history import History
 from dse.study.search.guided.mutation import mutate
 from dse.study.search.guided.pool import Pool
 from dse.study.search.guided.priors import PriorModel
+from dse.study.search.guided.space import Space
 from dse.study.search.guided.trimming import trimmed
 
 # These sizes keep the cost of a batch the same however large the space and however long the study.
-POOL_BEST, POOL_SAMPLE = 64, 128
+POOL_BEST, POOL_BEST_EACH = 64, 2  # For a batch, and more for each of its trials.
+MUTANTS, MUTANTS_EACH = 352, 8
 PARENTS, POOL_PARENTS = 6, 24
-MUTANTS, MUTANTS_KEPT = 768, 320
 MOST_TRAINING_TRIALS = 96
 MOST_FRONT = 256
 RECENT_TRIALS = 512
-SHORTLIST = 64
-MOST_LISTED_FALLBACKS = 8192
+MOST_LISTED_FALLBACKS, SAMPLED_FALLBACKS = 8192, 768
 TYPICAL_DESIGNS = 256
 
-EXPLORE_EVERY = 16
 TRIM_EVERY = 4
 TIMES = ("latency_s", "p99_latency_s", "cycles", "fps")  # Many designs are equal in these.
 
@@ -36,9 +34,8 @@ class Planner:
 
     def __init__(self, suite: Suite) -> None:
         self._experiment = experiment = suite.experiment
-        self.designs = designs = Designs(experiment)
         self._model = model = PriorModel(suite)
-        designs.shortfall = model.shortfall
+        self.designs = designs = Space(experiment, model.shortfall)
 
         def typical(tree: Tree) -> np.ndarray:
             rows = designs.at_random(TYPICAL_DESIGNS, np.random.default_rng(0))
@@ -46,7 +43,7 @@ class Planner:
 
         self._goals = goals = Goals(experiment, typical)
         self.history = History(experiment, designs, goals)
-        self._pool = Pool(goals, designs, model, experiment.seed, experiment.serving.max_batch)
+        self._pool = Pool(experiment, goals, designs, model)
         trees = [goal.tree for goal in goals.objectives]
         self._trims = len(trees) == 1 and isinstance(trees[0], Name) and trees[0].name in TIMES
 
@@ -56,22 +53,18 @@ class Planner:
         seen = history.seen | set(designs.ids(running).tolist()) if len(running) else history.seen
         front = random.permutation(history.front)[:MOST_FRONT]
         ranking = self._rank_trials(front)
-        candidates = self._candidates(ranking[: max(PARENTS, len(front))], seen, random)
+        candidates = self._candidates(count, ranking[: max(PARENTS, len(front))], seen, random)
         if not len(candidates):
             return self._fallback_designs(count, ranking, seen, random)
         training = self._training_trials(ranking)
-        forecast = fit_forecast(experiment, self._goals, designs, self._model, history, training, candidates)
         acquisition = Acquisition(self._goals, history.objectives(front), self._pool.scales)
-        scores = acquisition.scores(forecast)
-        rows = candidates[_greedy_batch(count, scores, acquisition, forecast)]
-
-        extras, numbers = [], len(seen) + 1 + np.arange(count)
-        if (numbers % EXPLORE_EVERY == 4).any():  # In case the forecast is sure of something that is wrong.
-            can_win = np.flatnonzero(scores > RULED_OUT)
-            extras.append(candidates[random.choice(can_win if len(can_win) else len(scores), 1)])
-        if self._trims and len(front) and (numbers % TRIM_EVERY == 3).any():
-            extras.append(trimmed(history, self._goals, designs, self._model, seen))
-        return designs.unseen(np.vstack([rows[: count // 2], *extras, rows[count // 2 :]]))[:count]
+        forecast = fit_forecast(experiment, self._goals, designs, self._pool, history, training, candidates)
+        rows = candidates[acquisition.batch(forecast, count)]
+        numbers = len(seen) + 1 + np.arange(count)
+        if self._trims and len(front) and (most := np.count_nonzero(numbers % TRIM_EVERY == 3)):
+            smaller = trimmed(history, self._goals, designs, self._pool, seen)[:most]
+            rows = designs.unseen(np.vstack([rows[: count // 2], smaller, rows[count // 2 :]]))[:count]
+        return rows
 
     def _rank_trials(self, front: np.ndarray) -> np.ndarray:
         """Indices in the history: the front, and then the recent trials by how near they came to it and the limits."""
@@ -91,17 +84,22 @@ class Planner:
         indices = [*best[: most // 3], *latest[: most // 3], *best, *latest]
         return np.array(list(dict.fromkeys(indices))[:most], np.int64)
 
-    def _candidates(self, best_trials: np.ndarray, seen: set[int], random: np.random.Generator) -> np.ndarray:
+    def _candidates(
+        self, count: int, best_trials: np.ndarray, seen: set[int], random: np.random.Generator
+    ) -> np.ndarray:
         """Untried designs within the budget: from the pool, and from around its best and the best trials."""
         designs, pool = self.designs, self._pool
         if not len(pool.rows):
             return pool.rows
-        parents = random.choice(pool.rows[:POOL_PARENTS], MUTANTS)
+        mutated = MUTANTS + MUTANTS_EACH * count
+        parents = random.choice(pool.rows[:POOL_PARENTS], mutated)
         if len(best_trials):
-            parents[MUTANTS // 3 :] = self.history.rows[random.choice(best_trials, MUTANTS - MUTANTS // 3)]
+            parents[mutated // 3 :] = self.history.rows[random.choice(best_trials, mutated - mutated // 3)]
         mutants = mutate(designs, random.permutation(parents), random)
-        mutants = designs.unseen(mutants[designs.fits(mutants)], seen)[:MUTANTS_KEPT]
-        return designs.unseen(np.vstack([pool.best(POOL_BEST, seen), mutants, pool.sample(POOL_SAMPLE, random)]), seen)
+        mutants = designs.unseen(mutants[designs.fits(mutants)], seen)[: mutated // 2]
+        running = len(seen) - len(self.history.seen)
+        best = pool.best(POOL_BEST + POOL_BEST_EACH * count + running, self.history)
+        return designs.unseen(np.vstack([best, mutants]), seen)
 
     def _fallback_designs(
         self, count: int, ranking: np.ndarray, seen: set[int], random: np.random.Generator
@@ -112,22 +110,10 @@ class Planner:
             rows = designs.everything()
         else:
             parents = np.vstack([designs.smallest, history.rows[-RECENT_TRIALS:]])
-            near = mutate(designs, random.choice(parents, MUTANTS), random)
-            rows = np.vstack([designs.smallest, near, designs.at_random(MUTANTS, random)])
+            near = mutate(designs, random.choice(parents, SAMPLED_FALLBACKS), random)
+            rows = np.vstack([designs.smallest, near, designs.at_random(SAMPLED_FALLBACKS, random)])
         rows = designs.unseen(rows, seen)
         if len(rows := rows[designs.exclusion(rows) == 0]):
             return rows[np.lexsort([designs.area_mm2(rows), designs.breach(rows)])[:count]]
         tried = history.rows[ranking] if len(ranking) else history.rows
         return np.tile(tried[0] if len(tried) else designs.smallest, (count, 1))
-
-
-def _greedy_batch(count: int, scores: np.ndarray, acquisition: Acquisition, forecast: Forecast) -> np.ndarray:
-    """Each choice is made as if those before it had come out as expected. Among equals, the smaller design."""
-    shortlist = np.lexsort([forecast.area_mm2, -scores])[: SHORTLIST + 4 * count]
-    forecast, taken = forecast.subset(shortlist), [0]
-    while len(taken) < min(count, len(shortlist)):
-        acquisition.condition_on_mean(forecast, taken[-1])
-        scores = acquisition.scores(forecast)
-        scores[taken] = -np.inf
-        taken.append(int(scores.argmax()))
-    return shortlist[taken]

@@ -34,6 +34,14 @@ class Priors(NamedTuple):
     values: dict[Name, np.ndarray]  # An entry for each design.
     shares: np.ndarray  # [design, unit]: how much of the time each kind of unit is busy.
 
+    def at(self, indices: np.ndarray | slice) -> "Priors":
+        return Priors({name: values[indices] for name, values in self.values.items()}, self.shares[indices])
+
+
+def joined(first: Priors, second: Priors) -> Priors:
+    values = {name: np.concatenate([values, second.values[name]]) for name, values in first.values.items()}
+    return Priors(values, np.vstack([first.shares, second.shares]))
+
 
 class PriorModel:
     def __init__(self, suite: Suite) -> None:

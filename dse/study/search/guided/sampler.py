@@ -15,7 +15,7 @@ from dse.study.evaluation import Suite
 from dse.study.provenance import batch_size_of
 from dse.study.search.guided.planner import Planner
 
-MOST_PLANNED = 64  # A larger batch is planned in parts.
+MOST_PLANNED = 256  # A larger batch is planned in parts.
 
 # A planner holds nothing that a new one would not work out from the same trials, so keeping it only saves time.
 _planners: WeakKeyDictionary[optuna.Study, Planner] = WeakKeyDictionary()

@@ -3,18 +3,17 @@
 import numpy as np
 
 from dse.designs import Designs
-from dse.expressions.tree import Name
-from dse.study.search.guided.goals import Goals
+from dse.study.search.guided.goals import AREA, Goals
 from dse.study.search.guided.history import History
-from dse.study.search.guided.priors import PriorModel
+from dse.study.search.guided.pool import Pool
 
 MOST_STEPS = 32  # Of one axis, in its whole length and again in the part just below the best design.
 SAME_BOUND = 1e-3
 SETTLED_TRIALS = 16
 
 
-def trimmed(history: History, goals: Goals, designs: Designs, model: PriorModel, seen: set[int]) -> np.ndarray:
-    """At most one untried design: the best with one axis cut back, but not so far that the roofline notices.
+def trimmed(history: History, goals: Goals, designs: Designs, pool: Pool, seen: set[int]) -> np.ndarray:
+    """Untried designs, the smallest first: the best with one axis cut back, but not so far that the roofline notices.
 
     An axis is first cut back all the way. If that was tried, it was slower, and the gap is halved instead. Once
     the best design has stood for a while, any cut is tried whose lower bound is not above that design's latency.
@@ -24,8 +23,8 @@ def trimmed(history: History, goals: Goals, designs: Designs, model: PriorModel,
     axes = np.flatnonzero(designs.ordered & designs.takes_area).tolist()
     lines = [_steps_below(best, axis, designs) for axis in axes]
     rows = np.vstack([best, *lines])
-    values = model.of(rows, goals.trees).values
-    bounds, areas_mm2 = goals.objectives[0].at(values), values[Name("area_mm2")]
+    values = pool.priors(rows).values
+    bounds, areas_mm2 = goals.objectives[0].at(values), values[AREA]
     most = max(bounds[0] + SAME_BOUND, history.objectives(history.front).item() if settled else -np.inf)
     as_fast = (bounds <= most) & (areas_mm2 < areas_mm2[0]) & designs.fits(rows)
     tried = np.array([number in seen for number in designs.ids(rows).tolist()])
@@ -36,7 +35,7 @@ def trimmed(history: History, goals: Goals, designs: Designs, model: PriorModel,
             offers.append(indices[0])
         elif len(indices) and len(gap := indices[indices > indices[tried[indices]][-1]]):
             offers.append(gap[len(gap) // 2])
-    return rows[sorted(offers, key=lambda offer: areas_mm2[offer])[:1]]
+    return rows[sorted(offers, key=lambda offer: areas_mm2[offer])]
 
 
 def _steps_below(best: np.ndarray, axis: int, designs: Designs) -> np.ndarray:

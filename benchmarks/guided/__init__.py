@@ -1,0 +1,1 @@
+"""The default sampler on hard questions whose answers are known."""
