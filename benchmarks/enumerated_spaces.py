@@ -124,12 +124,14 @@ class EnumeratedSpace:
     outcomes: dict[Point, Outcome]
     seconds: dict[Point, float]  # What each design takes to compile and simulate.
     charged_s: float = 0.0
+    spent_s: float = 0.0  # On designs that do not fit, which are simulated only when a sampler proposes them.
 
     def evaluate(self, points: Iterable[Point]) -> Iterator[Outcome]:
         """Looks the outcomes up, and adds to `charged_s` what simulating them would take."""
         for point in points:
             if point not in self.outcomes:
                 self.outcomes[point], self.seconds[point] = _simulate(self.suite, point)
+                self.spent_s += self.seconds[point]
             self.charged_s += self.seconds[point]
             yield self.outcomes[point]
 

@@ -60,15 +60,15 @@ class Problem:
             for key in [key for key, value in workload.compiler_cache.items() if isinstance(value, Roofline)]:
                 del workload.compiler_cache[key]
         question, needed = experiment.question, math.inf
-        space.charged_s, proposing_s, start = 0.0, 0.0, time.process_time()
+        space.charged_s, space.spent_s, searching_s, start = 0.0, 0.0, 0.0, time.process_time()
         for trial in search(Suite(experiment, space.suite.workloads), space.evaluate):
-            proposing_s += time.process_time() - start
+            searching_s += time.process_time() - start
             if needed == math.inf and question.is_met(trial.outcome) and goal(question.scores(trial.outcome)):
                 needed = trial.number + 1
-            if trial.number + 1 >= max(needed, least_trials) or proposing_s > patience_s:
+            if trial.number + 1 >= max(needed, least_trials) or searching_s - space.spent_s > patience_s:
                 break
             start = time.process_time()
-        return Run(needed, trial.number + 1, proposing_s, space.charged_s)
+        return Run(needed, trial.number + 1, searching_s - space.spent_s, space.charged_s)
 
     def _experiment(self, **changes: Any) -> Experiment:
         return dataclasses.replace(self.space.suite.experiment, **{"batch_size": None} | self.changes | changes)

@@ -1,6 +1,7 @@
 """Ray: the cluster that a study runs on, and its tasks there."""
 
 import contextlib
+import math
 import os
 import pickle
 import sys
@@ -25,6 +26,7 @@ from dse.study.provenance import build
 from simulator.errors import StudyWarning
 
 RECOUNT_INTERVAL_S = 2.0
+IDLE_FACTOR = 4  # With this many workers for each job of a batch, the user is told.
 
 
 @contextlib.contextmanager
@@ -67,13 +69,24 @@ def ray_evaluator(suite: Suite, workers: int | None = None, private: bool = Fals
 def ray_job_runner(suite: Suite, workers: int | None = None, private: bool = False) -> JobRunner:
     """Runs jobs on the connected cluster, on at most `workers` of its cores."""
     with _minding_the_link():
-        dispatcher = Dispatcher(_RayTasks(suite, None if private else workers), suite.experiment.pair_timeout_s)
+        tasks = _RayTasks(suite, None if private else workers)
+        dispatcher = Dispatcher(tasks, suite.experiment.pair_timeout_s)
+        # A private cluster starts no more workers than a batch can use, whatever was asked for.
+        warn_of_idle_workers(suite, min(workers, os.cpu_count() or 1) if private and workers else tasks.capacity()[0])
 
     def run_jobs(jobs: Iterable[Job]) -> Iterator[Any]:
         with _minding_the_link():
             yield from dispatcher.map(jobs)
 
     return run_jobs
+
+
+def warn_of_idle_workers(suite: Suite, workers: int) -> None:
+    experiment, size = suite.experiment, suite.experiment.batch_size
+    if size and size < experiment.trials and workers >= IDLE_FACTOR * (jobs := size * len(suite.parts)):
+        wanted = min(math.ceil(workers / len(suite.parts)), experiment.trials)
+        remark = f"a batch of {size:,} trials keeps only {jobs:,} of the {workers:,} workers busy"
+        warnings.warn(f"{remark}; for a new study, raise batch_size to {wanted:,}", StudyWarning, stacklevel=1)
 
 
 @contextlib.contextmanager

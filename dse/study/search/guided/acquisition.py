@@ -31,8 +31,8 @@ LEAST_DEVIATION = 1e-6
 RUNNER_UP_WEIGHT = 10
 # Where the limits are less likely than this to be met, a runner-up is the better use of a trial.
 LEAST_LOG_PROBABILITY = math.log(1e-6)
-MOST_ROUNDS = 32
-SHORTLIST, SHORTLISTED_EACH = 64, 4
+MOST_ROUNDS = 32  # A larger batch takes several designs in each.
+SHORTLIST, SHORTLISTED_EACH = 64, 4  # For a batch, and more for each of its trials.
 RULED_OUT = -1e7  # Designs that cannot win score less than this, and are still ranked among themselves.
 
 

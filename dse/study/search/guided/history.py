@@ -60,7 +60,9 @@ class History:
 
     def _rows_of(self, trials: Sequence[FrozenTrial]) -> np.ndarray:
         keys = self._designs.keys
-        return np.array([[trial.params[key] for key in keys] for trial in trials], np.int64).reshape(len(trials), len(keys))
+        return np.array([[trial.params[key] for key in keys] for trial in trials], np.int64).reshape(
+            len(trials), len(keys)
+        )
 
     def _add(self, trials: Sequence[FrozenTrial]) -> None:
         start, new = len(self.seen), []

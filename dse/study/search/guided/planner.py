@@ -16,7 +16,7 @@ from dse.study.search.guided.space import Space
 from dse.study.search.guided.trimming import trimmed
 
 # These sizes keep the cost of a batch the same however large the space and however long the study.
-POOL_BEST, POOL_BEST_EACH = 64, 2  # For a batch, and more for each of its trials.
+POOL_BEST, POOL_BEST_EACH = 64, 4  # For a batch, and more for each of its trials.
 MUTANTS, MUTANTS_EACH = 352, 8
 PARENTS, POOL_PARENTS = 6, 24
 MOST_TRAINING_TRIALS = 96

@@ -29,12 +29,13 @@ class Pool:
         ids = space.ids(self.rows)
         self._by_id = np.argsort(ids)
         self._sorted_ids = ids[self._by_id]
-        # Of the ranked designs, which come first.
+        # `_priors` and `_floors` are of the ranked designs, which come first. Nothing is known against the others.
         self._floors, may_be_feasible = goals.at_best(self._priors.values)
         self._may_win = np.concatenate([may_be_feasible, np.ones(len(self.rows) - len(ranked), bool)])
         self._is_untried, self._trials_heeded = np.ones(len(self.rows), bool), 0
 
     def priors(self, rows: np.ndarray) -> Priors:
+        """Of any designs. Those that were ranked are only looked up."""
         places = self._places(rows)
         is_new = (places < 0) | (places >= len(self._floors))
         if not is_new.any():
@@ -81,7 +82,7 @@ class Pool:
     def _climb(
         self, rows: np.ndarray, distances: np.ndarray, front: np.ndarray, random: np.random.Generator
     ) -> np.ndarray:
-        """Each climbs alone: sizes that divide the layers evenly make many summits, for the trials to compare."""
+        """The designs met on the way. Each climbs alone, as sizes that divide the layers evenly make many summits."""
         climbers, met = np.arange(len(rows)), []
         for _ in range(CLIMBS):
             tries = mutate(self._space, np.repeat(rows, TRIES_PER_CLIMB, axis=0), random)
