@@ -22,7 +22,7 @@ from scipy.linalg.lapack import dtrtri
 # These three are in units of σ².
 TREND_VARIANCE = 0.3
 MEAN_VARIANCE = 4.0
-NOISE_VARIANCE = 1e-3
+NOISE_VARIANCE = 1e-4
 
 PRIOR_DEVIATION = 0.15  # σ before any trial. It weighs as much as PRIOR_TRIALS trials do.
 PRIOR_TRIALS = 2

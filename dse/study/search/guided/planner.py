@@ -18,6 +18,7 @@ from dse.study.search.guided.trimming import trimmed
 # These sizes keep the cost of a batch the same however large the space and however long the study.
 POOL_BEST, POOL_BEST_EACH = 64, 4  # For a batch, and more for each of its trials.
 MUTANTS, MUTANTS_EACH = 352, 8
+POOL_SAMPLE = 128
 PARENTS, POOL_PARENTS = 6, 24
 MOST_TRAINING_TRIALS = 96
 MOST_FRONT = 256
@@ -97,9 +98,13 @@ class Planner:
             parents[mutated // 3 :] = self.history.rows[random.choice(best_trials, mutated - mutated // 3)]
         mutants = mutate(designs, random.permutation(parents), random)
         mutants = designs.unseen(mutants[designs.fits(mutants)], seen)[: mutated // 2]
+        contenders, others = pool.untried(self.history)
         running = len(seen) - len(self.history.seen)
-        best = pool.best(POOL_BEST + POOL_BEST_EACH * count + running, self.history)
-        return designs.unseen(np.vstack([best, mutants]), seen)
+        best = np.concatenate([contenders, others])[: POOL_BEST + POOL_BEST_EACH * count + running]
+        # Of any rank, but more of the better: all of the best may turn out not to run.
+        drawn = contenders if len(contenders) else others
+        ranks = (len(drawn) ** np.sqrt(random.random(min(POOL_SAMPLE + count, len(drawn))))).astype(np.int64) - 1
+        return designs.unseen(np.vstack([pool.rows[best], mutants, pool.rows[drawn[ranks]]]), seen)
 
     def _fallback_designs(
         self, count: int, ranking: np.ndarray, seen: set[int], random: np.random.Generator

@@ -43,16 +43,15 @@ class Pool:
         both = joined(self._priors.at(places[~is_new]), self._model.of(rows[is_new], self._goals.trees))
         return both.at(np.argsort(np.argsort(is_new, kind="stable")))
 
-    def best(self, count: int, history: History) -> np.ndarray:
-        """Untried designs by rank, but those whose lower bounds say that they cannot win come last."""
+    def untried(self, history: History) -> tuple[np.ndarray, np.ndarray]:
+        """Indices in `rows`, by rank: of those that may still win, and of those whose lower bounds say they cannot."""
         places = self._places(history.rows[self._trials_heeded :])
         self._is_untried[places[places >= 0]] = False
         if len(newly_best := history.front[history.front >= self._trials_heeded]):
             contenders = np.flatnonzero(self._may_win[: len(self._floors)])
             self._may_win[contenders] = improvement(self._floors[contenders], history.objectives(newly_best)) > 0
         self._trials_heeded = len(history.rows)
-        in_turn = [np.flatnonzero(self._is_untried & each)[:count] for each in (self._may_win, ~self._may_win)]
-        return self.rows[np.concatenate(in_turn)[:count]]
+        return np.flatnonzero(self._is_untried & self._may_win), np.flatnonzero(self._is_untried & ~self._may_win)
 
     def _places(self, rows: np.ndarray) -> np.ndarray:
         """In `self.rows`; -1 for a design that is not there."""
