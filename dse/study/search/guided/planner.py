@@ -99,12 +99,12 @@ class Planner:
         mutants = mutate(designs, random.permutation(parents), random)
         mutants = designs.unseen(mutants[designs.fits(mutants)], seen)[: mutated // 2]
         contenders, others = pool.untried(self.history)
-        running = len(seen) - len(self.history.seen)
-        best = np.concatenate([contenders, others])[: POOL_BEST + POOL_BEST_EACH * count + running]
+        most, running = POOL_BEST + POOL_BEST_EACH * count, len(seen) - len(self.history.seen)
+        best = designs.unseen(pool.rows[np.concatenate([contenders, others])[: most + running]], seen)[:most]
         # Of any rank, but more of the better: all of the best may turn out not to run.
         drawn = contenders if len(contenders) else others
         ranks = (len(drawn) ** np.sqrt(random.random(min(POOL_SAMPLE + count, len(drawn))))).astype(np.int64) - 1
-        return designs.unseen(np.vstack([pool.rows[best], mutants, pool.rows[drawn[ranks]]]), seen)
+        return designs.unseen(np.vstack([best, mutants, pool.rows[drawn[ranks]]]), seen)
 
     def _fallback_designs(
         self, count: int, ranking: np.ndarray, seen: set[int], random: np.random.Generator

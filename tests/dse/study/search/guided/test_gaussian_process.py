@@ -12,9 +12,19 @@ def test_the_process_learns_a_curve_among_axes_that_do_not_matter():
     assert errors.mean() < 0.02
     assert (errors < 3 * posterior.deviation).mean() > 0.95
     before = posterior.deviation
-    posterior.condition_on_mean(7)
+    posterior.condition_on_mean(np.array([7]))
     assert posterior.deviation[7] < before[7] / 2
     assert (posterior.deviation <= before).all()
+
+
+def test_believing_several_designs_at_once_is_believing_each_in_turn():
+    points = np.random.default_rng(0).random((60, 3))
+    features, chosen = Features.of(list(points.T[:, :, None])), np.array([3, 11, 30])
+    at_once, in_turn = (fit_posterior(features, np.arange(10), points[:10, 0], slice(10, None)) for _ in range(2))
+    at_once.condition_on_mean(chosen)
+    for index in chosen:
+        in_turn.condition_on_mean(np.array([index]))
+    assert at_once.deviation == pytest.approx(in_turn.deviation)
 
 
 def test_a_kernel_that_is_not_positive_definite_is_an_error():

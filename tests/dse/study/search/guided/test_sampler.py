@@ -8,9 +8,11 @@ from threadpoolctl import threadpool_limits
 
 from compiler.workload import Workload
 from dse.experiment import Serving
+from dse.expressions.tree import Name
 from dse.study import StudyError
 from dse.study.evaluation import Outcome, Pair, State, Suite, Trial
 from dse.study.objectives import pareto_front
+from dse.study.search.guided.priors import PriorModel
 from dse.study.search.loop import search
 from dse.study.search.optuna_samplers import OptunaProposer
 from dse.study.space import grid_points
@@ -125,10 +127,15 @@ def test_with_a_limit_that_no_design_meets_the_nearest_is_found(suite, everythin
 
 def test_of_equally_fast_designs_the_smallest_is_found(suite):
     # A bare product has no work for the vector unit, and needs little of this SRAM.
-    space = {"vector_lanes": tuple(range(16, 4097, 16)), "sram_kib": tuple(range(2048, 65537, 2048))}
-    trials = trials_of(suite, space=space | {"dram_gb_s": (8.0, 16.0)}, limits={}, trials=24)
-    best = min(trials, key=lambda trial: (trial.outcome.value("latency_s"), trial.outcome.value("area_mm2")))
-    assert dict(best.point) == {"dram_gb_s": 16.0, "sram_kib": 2048, "vector_lanes": 16}
+    space = {"vector_lanes": tuple(range(16, 4097, 16)), "sram_kib": tuple(range(256, 65537, 256))}
+    trials = trials_of(suite, space=space | {"dram_gb_s": (8.0, 16.0)}, limits={}, trials=40)
+    few = space | {"dram_gb_s": (16.0,), "vector_lanes": (16, 32), "sram_kib": space["sram_kib"][:16]}
+    grid = trials_of(suite, space=few, limits={}, sampler="grid", trials=32)
+    found, smallest = (
+        min((trial.outcome.value("latency_s"), trial.outcome.value("area_mm2")) for trial in each)
+        for each in (trials, grid)
+    )
+    assert found == smallest
 
 
 def test_it_learns_to_avoid_designs_that_look_best_but_do_not_run(suite, everything):
@@ -210,3 +217,29 @@ def test_wanted_points_start_a_batch_and_the_sampler_does_not_repeat_them(suite,
 def test_a_batch_of_wanted_points_needs_no_planning(suite, everything):
     wanted = [point for point, outcome in everything.items() if outcome.meets(suite.experiment.limits)][:4]
     assert OptunaProposer(Suite(suite.experiment, workloads={}), ()).ask(wanted) == wanted
+
+
+@pytest.mark.parametrize("batch_size", [256, 300])
+def test_two_large_batches_find_the_optimum_repeat_nothing_and_resume(suite, everything, batch_size):
+    evaluate, limits = functools.partial(map, everything.get), {"power_w": 1.0}
+    changes = {"limits": limits, "batch_size": batch_size}
+    trials = trials_of(suite, evaluate, trials=2 * batch_size, **changes)
+    assert len({trial.point for trial in trials}) == 2 * batch_size
+    found = least([trial.outcome for trial in trials], "latency_s", limits)
+    assert found <= 1.01 * least(everything.values(), "latency_s", limits)
+    assert trials_of(suite, evaluate, trials[:400], trials=450, **changes) == trials[:450]
+
+
+def test_a_batch_takes_no_design_that_cannot_win_while_one_that_can_is_left(suite, everything):
+    changes = {"minimize": ("latency_s", "area_mm2"), "limits": {}, "batch_size": 100, "trials": 200}
+    trials = trials_of(suite, functools.partial(map, everything.get), **changes)
+    names = list(map(Name, changes["minimize"]))
+    values = (
+        PriorModel(suite).of(suite.experiment.designs.rows(list(everything)), {name: name for name in names}).values
+    )
+    bounds = np.column_stack([values[name] for name in names])
+    results = np.array([[trial.outcome.value(name.name) for name in names] for trial in trials[:100]])
+    is_beaten = (results[:, None] <= bounds * (1 + 1e-9)).all(axis=2).any(axis=0)
+    can_win = set(itertools.compress(everything, ~is_beaten)) - {trial.point for trial in trials[:100]}
+    assert can_win
+    assert len(can_win & {trial.point for trial in trials[100:]}) == min(len(can_win), 100)
