@@ -71,7 +71,8 @@ class Problem:
         return Run(needed, trial.number + 1, searching_s - space.spent_s, space.charged_s)
 
     def _experiment(self, **changes: Any) -> Experiment:
-        return dataclasses.replace(self.space.suite.experiment, **{"batch_size": None} | self.changes | changes)
+        changes = {"batch_size": None, **self.changes, **changes}
+        return dataclasses.replace(self.space.suite.experiment, **changes)
 
 
 def problems(names: Sequence[str] = ()) -> Iterator[Problem]:

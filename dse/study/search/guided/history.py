@@ -79,7 +79,7 @@ class History:
             self._warped[places, column] = warp(np.array([each[metric] for each in figures], float))
         self._areas_mm2[places] = [each["area_mm2"] for each in figures]
         self._was_served[places] = [each["#served"] for each in figures]
-        for index in start + np.flatnonzero(self._violation[places] == 0):
+        for index in (start + np.flatnonzero(self._violation[places] == 0)).tolist():
             self._offer_to_front(index)
 
     def _offer_to_front(self, index: int) -> None:
