@@ -47,10 +47,11 @@ from compiler.lowering.emit import (
     WEIGH,
     Emitter,
     address,
+    bus_cycles,
     completes_sum,
+    emit_load,
     emit_matmul,
-    emit_tile_load,
-    emit_tile_store,
+    emit_store,
     emit_vector,
     last_computed,
     last_finished,
@@ -117,9 +118,11 @@ def _load(emitter: Emitter, count: int, row: int) -> int:
     ):
         if loads:
             size_bytes = tile_bytes(kernel, slot, elements)
-            count = emit_shared_load(emitter, count, row, slot, ring_index, size_bytes, run, after)
+            cycles = bus_cycles(emitter, slot, size_bytes, run)
+            count = emit_shared_load(emitter, count, row, slot, ring_index, size_bytes, cycles, after)
     mask_bytes = tile_bytes(kernel, ELEMENTWISE_INPUT, queries * keys)
-    count = emit_tile_load(emitter, count, row, ELEMENTWISE_INPUT, tile.step, mask_bytes, keys, after)
+    cycles = bus_cycles(emitter, ELEMENTWISE_INPUT, mask_bytes, keys)
+    count = emit_load(emitter, count, row, ELEMENTWISE_INPUT, tile.step, mask_bytes, cycles, after)
     if machine.remote_share == 0:
         return count
     resident_bytes = resident_operand_bytes(kernel, queries, heads * keys)
@@ -203,4 +206,5 @@ def _store(emitter: Emitter, count: int, row: int) -> int:
         return count
     queries = tile.size[GROUP] * tile.size[WIDTH]
     count = emit_scatter(emitter, count, row, queries)
-    return emit_tile_store(emitter, count, row, queries, UNBROKEN)
+    size_bytes = tile_bytes(emitter.kernel, OUTPUT, queries)
+    return emit_store(emitter, count, row, OUTPUT, size_bytes, bus_cycles(emitter, OUTPUT, size_bytes, UNBROKEN))

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compiler.loop_nest.kernel import ACCUMULATOR, OUTPUT, SLOT_COUNT, tile_bytes, transfer_cycles
+from compiler.loop_nest.kernel import ACCUMULATOR, SLOT_COUNT, transfer_cycles
 from simulator.program import LOAD, MATMUL, NONE, STORE, VECTOR, set_dependencies, write_command
 from simulator.support.jit import inlined
 from simulator.support.records import Record
@@ -35,12 +35,14 @@ class Emitter(NamedTuple):
     mapping: Record
     slot_addresses: np.ndarray
     tiles: np.ndarray
+    shapes: np.ndarray  # Attention has none.
     rows_per_tile: int  # From a core's row for one output tile to its row for the next. Attention's varies.
     commands: np.ndarray
 
 
 @inlined
 def lay_out_rings(mapping: Record, first_address: int, slot_addresses: np.ndarray) -> None:
+    """With a `first_address` of NONE, no command gets any address."""
     for slot in range(SLOT_COUNT):
         slot_addresses[slot] = first_address
         first_address += mapping.buffer_count[slot] * mapping.buffer_bytes[slot]
@@ -49,6 +51,8 @@ def lay_out_rings(mapping: Record, first_address: int, slot_addresses: np.ndarra
 @inlined
 def address(emitter: Emitter, slot: int, ring_index: int) -> int:
     """Of buffer number `ring_index` modulo the ring's length."""
+    if emitter.slot_addresses[0] == NONE:
+        return NONE
     length, buffer_bytes = emitter.mapping.buffer_count[slot], emitter.mapping.buffer_bytes[slot]
     if buffer_bytes == 0:
         return NONE
@@ -102,29 +106,9 @@ def emit_load(
 
 
 @inlined
-def emit_tile_load(
-    emitter: Emitter,
-    count: int,
-    row: int,
-    slot: int,
-    ring_index: int,
-    size_bytes: int,
-    run: int,
-    after: tuple[int, int],
-) -> int:
-    """Loads a tile of an operand that lies in DRAM in runs of `run` elements."""
-    if size_bytes == 0:
-        return count
-    cycles = transfer_cycles(emitter.machine, emitter.kernel, slot, size_bytes, run, emitter.mapping.active_cores)
-    return emit_load(emitter, count, row, slot, ring_index, size_bytes, cycles, after)
-
-
-@inlined
-def emit_tile_store(emitter: Emitter, count: int, row: int, elements: int, run: int) -> int:
-    """Stores that many results, which lie in DRAM in runs of `run` elements."""
-    size_bytes = tile_bytes(emitter.kernel, OUTPUT, elements)
-    cycles = transfer_cycles(emitter.machine, emitter.kernel, OUTPUT, size_bytes, run, emitter.mapping.active_cores)
-    return emit_store(emitter, count, row, OUTPUT, size_bytes, cycles)
+def bus_cycles(emitter: Emitter, slot: int, size_bytes: int, run: int) -> float:
+    """Of a tile of an operand that lies in DRAM in runs of `run` elements."""
+    return transfer_cycles(emitter.machine, emitter.kernel, slot, size_bytes, run, emitter.mapping.active_cores)
 
 
 @inlined

@@ -9,6 +9,7 @@ from compiler.lowering.attention import lower_attention
 from compiler.lowering.band_walk import walk_band
 from compiler.lowering.buffers import ProgramBuffers
 from compiler.lowering.emit import Emitter, lay_out_rings
+from compiler.lowering.step_shapes import find_shapes
 from compiler.lowering.tiled import lower_tiled
 from compiler.lowering.walk import walk
 from simulator.program import EXCHANGE, HOST, LOAD, VECTOR, write_command
@@ -23,7 +24,10 @@ from simulator.units.link import collective_cycles
 def lower(
     machine: Record, kernel: Record, mapping: Record, first_address: int, fast_forward: bool, out: ProgramBuffers
 ) -> int:
-    """Fills the tiles and the commands of `out`, and gives the number of commands."""
+    """Fills the tiles and the commands of `out`, and gives the number of commands.
+
+    A program that is only timed needs no addresses, and has none if `first_address` is NONE.
+    """
     if kernel.kind == HOST_TRIP and kernel.peers > 0:
         return _lower_collective(machine, kernel, out.commands)
     if kernel.kind == HOST_TRIP:
@@ -34,8 +38,11 @@ def lower(
     else:
         rows, rows_per_tile = walk(machine, kernel, mapping, fast_forward, out.loops, out.tiles)
     lay_out_rings(mapping, first_address, out.slot_addresses)
-    emitter = Emitter(machine, kernel, mapping, out.slot_addresses, out.tiles, rows_per_tile, out.commands)
-    return lower_attention(emitter, rows) if kernel.kind == ATTENTION else lower_tiled(emitter, rows)
+    emitter = Emitter(machine, kernel, mapping, out.slot_addresses, out.tiles, out.shapes, rows_per_tile, out.commands)
+    if kernel.kind == ATTENTION:
+        return lower_attention(emitter, rows)
+    find_shapes(machine, kernel, mapping, out.tiles[:rows], out.shapes)
+    return lower_tiled(emitter, rows)
 
 
 @inlined

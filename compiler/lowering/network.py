@@ -22,7 +22,7 @@ from compiler.loop_nest.kernel import (
     positions_of,
 )
 from compiler.loop_nest.step_costs import merge_cycles, resident_result_bytes
-from compiler.lowering.emit import MERGE, Emitter, address, emit_tile_load, emit_vector, start_command
+from compiler.lowering.emit import MERGE, Emitter, address, emit_load, emit_vector, start_command
 from simulator.data_types import ACCUMULATOR_BYTES
 from simulator.program import FORWARD, GATHER, NONE, SCATTER, set_addresses, set_dependencies, wait_also_for
 from simulator.support.jit import inlined, internal
@@ -46,10 +46,10 @@ def emit_shared_load(
     slot: int,
     ring_index: int,
     size_bytes: int,
-    run: int,
+    cycles: float,
     after: tuple[int, int],
 ) -> int:
-    """As `emit_tile_load`, for a slot whose tile other cores may need too."""
+    """As `emit_load`, for a slot whose tile other cores may need too."""
     if size_bytes == 0:
         return count
     machine, tile = emitter.machine, emitter.tiles[row]
@@ -60,7 +60,7 @@ def emit_shared_load(
         wait_also_for(command, owner.load_of[slot])
         tile.received = count
         return count + 1
-    emit_tile_load(emitter, count, row, slot, ring_index, size_bytes, run, after)
+    emit_load(emitter, count, row, slot, ring_index, size_bytes, cycles, after)
     tile.load_of[slot] = count
     if emitter.mapping.shares and max(after[0], after[1]) != NONE:  # The others must have copied what it overwrites.
         end_of_that_step = row - tile.core - (machine.buffer_depth - 1) * machine.cores - 1

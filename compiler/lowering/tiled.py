@@ -20,40 +20,20 @@ between the two, and the sums start from it.
 Where cores split a sum, the first of them merges the others' shares after the last M, and then always has an E.
 """
 
+import numpy as np
+
 from compiler.loop_nest.kernel import (
     ACCUMULATOR,
-    BATCH,
-    CHANNEL,
     ELEMENTWISE_INPUT,
-    GROUP,
-    HEIGHT,
     INPUT,
     OUTPUT,
     PER_CHANNEL,
-    REDUCTION,
     SPILLED_SUMS,
-    STREAM,
-    UNBROKEN,
     WEIGHT,
-    WIDTH,
     has_epilogue,
-    input_extent,
-    input_tile,
-    output_tile,
-    positions_of,
     spill_cycles,
-    tile_bytes,
-    weight_tile,
 )
 from compiler.loop_nest.mapping import SPILLING, lies_in_accumulators, splits_sums
-from compiler.loop_nest.step_costs import (
-    compute_cycles,
-    compute_latency_cycles,
-    epilogue_cycles,
-    resident_operand_bytes,
-    resident_side_bytes,
-    stream_bytes,
-)
 from compiler.lowering.emit import (
     ACCUMULATE,
     COMPLETE,
@@ -65,8 +45,6 @@ from compiler.lowering.emit import (
     emit_load,
     emit_matmul,
     emit_store,
-    emit_tile_load,
-    emit_tile_store,
     emit_vector,
     last_computed,
     last_finished,
@@ -160,59 +138,47 @@ def _load(emitter: Emitter, count: int, row: int) -> tuple[int, int]:
     machine, tile = emitter.machine, emitter.tiles[row]
     if tile.idle:
         return count, NONE
+    shape = _shape(emitter, tile)
     operand_buffers_free = last_computed(emitter, row - machine.buffer_depth * machine.cores)
     count = _load_operands(emitter, count, row, False, operand_buffers_free)
     if emitter.mapping.order == SPILLING and not tile.opens:
-        size_bytes = _outputs(emitter.kernel, tile)[0] * ACCUMULATOR_BYTES
+        size_bytes = shape.outputs * ACCUMULATOR_BYTES
         cycles, after = spill_cycles(machine, size_bytes, emitter.mapping.active_cores), (operand_buffers_free, NONE)
         count = emit_load(emitter, count, row, SPILLED_SUMS, tile.output_number, size_bytes, cycles, after)
     operands_loaded = tile.loaded
     if machine.remote_share > 0:
-        count = emit_gather(emitter, count, row, _resident_bytes(emitter.kernel, tile), operand_buffers_free)
+        resident_bytes = shape.resident_operand_bytes + (shape.resident_side_bytes if completes_sum(tile) else 0.0)
+        count = emit_gather(emitter, count, row, resident_bytes, operand_buffers_free)
     if completes_sum(tile):
         count = _load_epilogue_inputs(emitter, count, row, last_finished(emitter, _previous_tenant(emitter, row)))
     return count, operands_loaded
 
 
-@internal
-def _resident_bytes(kernel: Record, tile: Record) -> float:
-    """That the step reads."""
-    if kernel.kind == STREAM:
-        return resident_operand_bytes(kernel, tile.size[WIDTH], 0)
-    inputs, weights = _operands(kernel, tile)
-    size_bytes = resident_operand_bytes(kernel, inputs[0], weights[0])
-    if completes_sum(tile):
-        size_bytes += resident_side_bytes(kernel, tile.size[GROUP] * tile.size[CHANNEL], _outputs(kernel, tile)[0])
-    return size_bytes
-
-
 @inlined
 def _load_operands(emitter: Emitter, count: int, row: int, staged: bool, buffers_free: int) -> int:
     """The row's weights and inputs that are not in SRAM yet: either those that are staged, or the others."""
-    kernel, mapping, tile = emitter.kernel, emitter.mapping, emitter.tiles[row]
-    if kernel.kind == STREAM:
-        input_bytes, weight_bytes = stream_bytes(kernel, mapping, tile.size[WIDTH])
-        input_run = weight_run = UNBROKEN
-    else:
-        (inputs, input_run), (weights, weight_run) = _operands(kernel, tile)
-        input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs), tile_bytes(kernel, WEIGHT, weights)
-    if staged:  # The whole operand comes, so it is read in the order in which it lies.
-        input_run = weight_run = UNBROKEN
-    after = (buffers_free, NONE)
-    if tile.loads[WEIGHT] and mapping.staged[WEIGHT] == staged:
-        count = emit_shared_load(emitter, count, row, WEIGHT, tile.ring_index[WEIGHT], weight_bytes, weight_run, after)
-    if tile.loads[INPUT] and mapping.staged[INPUT] == staged:
-        count = emit_shared_load(emitter, count, row, INPUT, tile.ring_index[INPUT], input_bytes, input_run, after)
+    if emitter.mapping.staged[WEIGHT] == staged:
+        count = _load_slot(emitter, count, row, WEIGHT, buffers_free)
+    if emitter.mapping.staged[INPUT] == staged:
+        count = _load_slot(emitter, count, row, INPUT, buffers_free)
     return count
 
 
 @inlined
+def _load_slot(emitter: Emitter, count: int, row: int, slot: int, buffer_free: int) -> int:
+    """Writes nothing if the slot's tile is kept from an earlier step."""
+    tile = emitter.tiles[row]
+    if not tile.loads[slot]:
+        return count
+    shape, ring_index, after = _shape(emitter, tile), tile.ring_index[slot], (buffer_free, NONE)
+    return emit_shared_load(
+        emitter, count, row, slot, ring_index, shape.size_bytes[slot], shape.bus_cycles[slot], after
+    )
+
+
+@inlined
 def _load_epilogue_inputs(emitter: Emitter, count: int, row: int, buffers_free: int) -> int:
-    kernel, tile, after = emitter.kernel, emitter.tiles[row], (buffers_free, NONE)
-    if tile.loads[PER_CHANNEL]:
-        size_bytes = tile_bytes(kernel, PER_CHANNEL, tile.size[GROUP] * tile.size[CHANNEL])
-        ring_index = tile.ring_index[PER_CHANNEL]
-        count = emit_shared_load(emitter, count, row, PER_CHANNEL, ring_index, size_bytes, UNBROKEN, after)
+    count = _load_slot(emitter, count, row, PER_CHANNEL, buffers_free)
     if lies_in_accumulators(emitter.mapping, ELEMENTWISE_INPUT):
         return count
     return _load_residuals(emitter, count, row, buffers_free)
@@ -220,35 +186,27 @@ def _load_epilogue_inputs(emitter: Emitter, count: int, row: int, buffers_free: 
 
 @inlined
 def _load_residuals(emitter: Emitter, count: int, row: int, buffer_free: int) -> int:
-    kernel, tile, after = emitter.kernel, emitter.tiles[row], (buffer_free, NONE)
-    elements, run = _outputs(kernel, tile)
-    size_bytes = tile_bytes(kernel, ELEMENTWISE_INPUT, elements)
-    return emit_tile_load(emitter, count, row, ELEMENTWISE_INPUT, tile.output_number, size_bytes, run, after)
+    tile, slot = emitter.tiles[row], ELEMENTWISE_INPUT
+    shape, after = _shape(emitter, tile), (buffer_free, NONE)
+    return emit_load(
+        emitter, count, row, slot, tile.output_number, shape.size_bytes[slot], shape.bus_cycles[slot], after
+    )
 
 
 @inlined
 def _compute(emitter: Emitter, count: int, row: int, operands_loaded: int) -> int:
     """The step's one command on the array or the vector unit and, after the array's last, the epilogue."""
-    machine, kernel, mapping, tile = emitter.machine, emitter.kernel, emitter.mapping, emitter.tiles[row]
-    cycles = compute_cycles(
-        machine,
-        kernel,
-        mapping.on_vector,
-        tile.size[GROUP],
-        positions_of(tile.size),
-        tile.size[CHANNEL],
-        tile.size[REDUCTION],
-    )
+    kernel, mapping, tile = emitter.kernel, emitter.mapping, emitter.tiles[row]
     is_stored = _is_stored(emitter, tile)
     output_free = last_stored(emitter, _previous_tenant(emitter, row)) if is_stored else NONE
     if mapping.on_vector:
-        command = emit_vector(emitter, count, row, WHOLE_TILE, cycles)
+        command = emit_vector(emitter, count, row, WHOLE_TILE, _shape(emitter, tile).compute_cycles)
         _set_elementwise_addresses(
             emitter, command, tile, _ring_address(emitter, INPUT, tile), _ring_address(emitter, WEIGHT, tile)
         )
         set_dependencies(command, _later_transfer(tile.loaded, output_free), NONE)
     else:
-        command = _multiply(emitter, count, row, cycles, operands_loaded, output_free)
+        command = _multiply(emitter, count, row, operands_loaded, output_free)
     wait_also_for(command, tile.received)
     command.ends_step = tile.core == 0
     tile.computed = count
@@ -265,8 +223,8 @@ def _compute(emitter: Emitter, count: int, row: int, operands_loaded: int) -> in
 
 @inlined
 def _epilogue(emitter: Emitter, count: int, row: int) -> int:
-    machine, kernel, tile = emitter.machine, emitter.kernel, emitter.tiles[row]
-    command = emit_vector(emitter, count, row, EPILOGUE, epilogue_cycles(machine, kernel, _outputs(kernel, tile)[0]))
+    tile = emitter.tiles[row]
+    command = emit_vector(emitter, count, row, EPILOGUE, _shape(emitter, tile).epilogue_cycles)
     _set_elementwise_addresses(emitter, command, tile, address(emitter, ACCUMULATOR, tile.output_number), NONE)
     output_free = last_stored(emitter, _previous_tenant(emitter, row))
     set_dependencies(command, tile.computed, _later_transfer(tile.loaded, output_free))
@@ -286,13 +244,13 @@ def _end_split_step(emitter: Emitter, count: int, first_row: int) -> int:
 
 
 @inlined
-def _multiply(emitter: Emitter, count: int, row: int, cycles: float, operands_loaded: int, output_free: int) -> Record:
+def _multiply(emitter: Emitter, count: int, row: int, operands_loaded: int, output_free: int) -> Record:
     machine, kernel, tile = emitter.machine, emitter.kernel, emitter.tiles[row]
     spilling, starts_sum = emitter.mapping.order == SPILLING, tile.opens
     sums_are_read = has_epilogue(kernel) or splits_sums(emitter.mapping)
     writes_output = tile.closes and not sums_are_read
-    latency = compute_latency_cycles(machine, kernel, positions_of(tile.size), tile.size[CHANNEL], tile.size[REDUCTION])
-    command = emit_matmul(emitter, count, row, COMPLETE if writes_output else ACCUMULATE, cycles, latency)
+    shape, stage = _shape(emitter, tile), COMPLETE if writes_output else ACCUMULATE
+    command = emit_matmul(emitter, count, row, stage, shape.compute_cycles, shape.latency_cycles)
 
     target = address(emitter, OUTPUT if writes_output else ACCUMULATOR, tile.output_number)
     from_zero = starts_sum and not lies_in_accumulators(emitter.mapping, ELEMENTWISE_INPUT)
@@ -325,15 +283,15 @@ def _set_elementwise_addresses(emitter: Emitter, command: Record, tile: Record, 
 
 @inlined
 def _store(emitter: Emitter, count: int, row: int) -> int:
-    machine, kernel, tile = emitter.machine, emitter.kernel, emitter.tiles[row]
+    machine, tile = emitter.machine, emitter.tiles[row]
     tile.stored = last_stored(emitter, row - emitter.rows_per_tile)
     if tile.idle or not _is_stored(emitter, tile):
         return count
-    elements, run = _outputs(kernel, tile)
+    shape = _shape(emitter, tile)
     if tile.closes:
-        count = emit_scatter(emitter, count, row, elements) if machine.remote_share > 0 else count
-        return emit_tile_store(emitter, count, row, elements, run)
-    size_bytes = elements * ACCUMULATOR_BYTES
+        count = emit_scatter(emitter, count, row, shape.outputs) if machine.remote_share > 0 else count
+        return emit_store(emitter, count, row, OUTPUT, shape.size_bytes[OUTPUT], shape.bus_cycles[OUTPUT])
+    size_bytes = shape.outputs * ACCUMULATOR_BYTES
     return emit_store(
         emitter, count, row, ACCUMULATOR, size_bytes, spill_cycles(machine, size_bytes, emitter.mapping.active_cores)
     )
@@ -351,17 +309,5 @@ def _ring_address(emitter: Emitter, slot: int, tile: Record) -> int:
 
 
 @inlined
-def _operands(kernel: Record, tile: Record) -> tuple[tuple[int, int], tuple[int, int]]:
-    """Of a matrix kernel's inputs and of its weights: the elements, and those in a contiguous run."""
-    groups, reduction = tile.size[GROUP], tile.size[REDUCTION]
-    height = input_extent(kernel, HEIGHT, tile.start[HEIGHT], tile.size[HEIGHT])
-    width = input_extent(kernel, WIDTH, tile.start[WIDTH], tile.size[WIDTH])
-    inputs = input_tile(kernel, groups, tile.size[BATCH], height, width, reduction)
-    return inputs, weight_tile(kernel, groups, tile.size[CHANNEL], reduction)
-
-
-@inlined
-def _outputs(kernel: Record, tile: Record) -> tuple[int, int]:
-    return output_tile(
-        kernel, OUTPUT, tile.size[GROUP], tile.size[BATCH], tile.size[HEIGHT], tile.size[WIDTH], tile.size[CHANNEL]
-    )
+def _shape(emitter: Emitter, tile: Record) -> Record:
+    return emitter.shapes[np.uint64(tile.step_shape)]

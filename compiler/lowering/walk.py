@@ -37,6 +37,10 @@ LOOP = record_type(
         ("sampled", "i8"),
         ("iteration", "i8"),  # Among those walked.
         ("ring_step", "i8", KEPT_SLOT_COUNT),  # How far an iteration moves each ring; REUSES where it loads nothing.
+        # What the tile owes to this loop and those around it, in their present iterations.
+        ("repeat", "i8"),
+        ("ring_index", "i8", KEPT_SLOT_COUNT),
+        ("loads", "i8", KEPT_SLOT_COUNT),
     ]
 )
 REUSES = -1
@@ -63,6 +67,7 @@ TILE = record_type(
         ("computed", "i4"),
         ("finished", "i4"),
         ("stored", "i4"),
+        ("step_shape", "i2"),  # Of a matrix or stream kernel: a row of its table of shapes.
         ("loads", "u1", KEPT_SLOT_COUNT),
         ("opens", "?"),  # It is the first step of its sum.
         ("closes", "?"),  # It is the last.
@@ -78,12 +83,19 @@ def walk(
 ) -> tuple[int, int]:
     """Gives the number of rows, and the number from one output tile to the next."""
     loop_count, steps_per_tile = _plan_loops(kernel, mapping, fast_forward, loops)
-    count = step = 0
+    start_row(mapping, tiles[0])
+    count = step = output_number = 0
+    level = loop_count - 1  # The outermost loop that has moved on.
     while True:
         tile = tiles[count]
-        _place_first_core(kernel, mapping, loops, loop_count, tile)
-        tile.step, tile.output_number = step, step // steps_per_tile
-        tile.previous_row = (tile.output_number * steps_per_tile - 1) * machine.cores
+        for moved in range(level, -1, -1):
+            _place_along(kernel, mapping, loops[moved + 1], loops[moved], tile)
+        tile.repeat = loops[0].repeat
+        for slot in range(KEPT_SLOT_COUNT):
+            tile.ring_index[slot], tile.loads[slot] = loops[0].ring_index[slot], loops[0].loads[slot]
+        output_number += step == (output_number + 1) * steps_per_tile
+        tile.step, tile.output_number = step, output_number
+        tile.previous_row = (output_number * steps_per_tile - 1) * machine.cores
         count = spread_over_cores(machine, kernel, mapping, tiles, count)
         step += 1
         level = 0
@@ -93,6 +105,7 @@ def walk(
         if level == loop_count:
             return count, steps_per_tile * machine.cores
         loops[level].iteration += 1
+        _follow(tile, tiles[count])
 
 
 @inlined
@@ -148,7 +161,10 @@ def _plan_loops(kernel: Record, mapping: Record, fast_forward: bool, loops: np.n
         else:
             body_tiles *= loop.walked
         count += 1
+    around_all = loops[count]  # It stands for a loop of one iteration.
+    around_all.repeat = 1
     for slot in range(KEPT_SLOT_COUNT):
+        around_all.ring_index[slot], around_all.loads[slot] = 0, 1
         ring_step = 1
         for level in range(count):
             loop = loops[level]
@@ -163,22 +179,30 @@ def _plan_loops(kernel: Record, mapping: Record, fast_forward: bool, loops: np.n
 
 
 @inlined
-def _place_first_core(kernel: Record, mapping: Record, loops: np.ndarray, loop_count: int, tile: Record) -> None:
-    start_row(mapping, tile)
-    for level in range(loop_count):
-        loop = loops[level]
-        index = loop.trips - 1 if loop.iteration == loop.walked - 1 else loop.iteration
-        if loop.walked < loop.trips and loop.warm_up <= loop.iteration < loop.walked - 1:
-            rest = loop.trips - loop.warm_up - 1
-            tile.repeat *= ceil_div(rest - (loop.iteration - loop.warm_up), loop.sampled)
-        move_along(kernel, mapping, loop.axis, index, tile)
-        if loop.axis == REDUCTION:
-            tile.opens, tile.closes = index == 0, index == loop.trips - 1
-        for slot in range(KEPT_SLOT_COUNT):
-            if loop.ring_step[slot] != REUSES:
-                tile.ring_index[slot] += index * loop.ring_step[slot]
-            elif index > 0:
-                tile.loads[slot] = False
+def _follow(earlier: Record, tile: Record) -> None:
+    """Starts a row where an earlier one is. A copy of the whole record would stall on the stores just made to it."""
+    tile.core, tile.part, tile.idle, tile.opens, tile.closes = 0, 0, False, earlier.opens, earlier.closes
+    for axis in range(AXIS_COUNT):
+        tile.start[axis], tile.size[axis] = earlier.start[axis], earlier.size[axis]
+    for slot in range(KEPT_SLOT_COUNT):
+        tile.owner[slot] = 0
+
+
+@inlined
+def _place_along(kernel: Record, mapping: Record, outer: Record, loop: Record, tile: Record) -> None:
+    """Moves the first core's row to the loop's present iteration. `outer` is the loop around it."""
+    index = loop.trips - 1 if loop.iteration == loop.walked - 1 else loop.iteration
+    loop.repeat = outer.repeat
+    if loop.walked < loop.trips and loop.warm_up <= loop.iteration < loop.walked - 1:
+        rest = loop.trips - loop.warm_up - 1
+        loop.repeat *= ceil_div(rest - (loop.iteration - loop.warm_up), loop.sampled)
+    move_along(kernel, mapping, loop.axis, index, tile)
+    if loop.axis == REDUCTION:
+        tile.opens, tile.closes = index == 0, index == loop.trips - 1
+    for slot in range(KEPT_SLOT_COUNT):
+        reuses = loop.ring_step[slot] == REUSES
+        loop.ring_index[slot] = outer.ring_index[slot] + (0 if reuses else index * loop.ring_step[slot])
+        loop.loads[slot] = 0 if reuses and index > 0 else outer.loads[slot]
 
 
 @inlined
