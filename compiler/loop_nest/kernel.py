@@ -12,7 +12,7 @@ import numpy as np
 
 from simulator.support.jit import inlined
 from simulator.support.records import Record, record_type
-from simulator.units.dram import contiguous_cycles, dram_cycles
+from simulator.units.dram import contiguous_cycles, dram_cycles, least_byte_cycles
 
 KINDS = ("matrix", "stream", "attention", "host")
 MATRIX, STREAM, ATTENTION, HOST_TRIP = range(len(KINDS))  # Pooling is a MATRIX kernel without weights.
@@ -192,9 +192,20 @@ def transfer_cycles(
     machine: Record, kernel: Record, slot: int, size_bytes: int, run_elements: int, cores: float
 ) -> float:
     run_bytes = min(run_elements * kernel.element_bytes[slot], kernel.longest_run_bytes[slot], float(size_bytes))
+    return dram_cycles(machine, float(size_bytes), run_bytes, cores) * _slowdown(machine, slot)
+
+
+@inlined
+def least_transfer_cycles(machine: Record, kernel: Record, slot: int, run_elements: int) -> float:
+    """Of one byte of a slot, in runs of at most that many elements."""
+    run_bytes = min(run_elements * kernel.element_bytes[slot], kernel.longest_run_bytes[slot])
+    return least_byte_cycles(machine, run_bytes) * _slowdown(machine, slot) if run_bytes > 0 else 0.0
+
+
+@inlined
+def _slowdown(machine: Record, slot: int) -> float:
     read_slowdown = machine.weight_slowdown if WEIGHT <= slot <= PER_CHANNEL else machine.input_slowdown
-    slowdown = machine.output_slowdown if slot == OUTPUT else read_slowdown
-    return dram_cycles(machine, float(size_bytes), run_bytes, cores) * slowdown
+    return machine.output_slowdown if slot == OUTPUT else read_slowdown
 
 
 @inlined

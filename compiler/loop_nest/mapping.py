@@ -46,6 +46,7 @@ MAPPING = record_type(
         ("staged", "u1", KEPT_SLOT_COUNT),  # Kept, and loaded whole before the first step.
         ("on_vector", "?"),
         ("shares", "?"),  # One core loads a tile that several need, and forwards it to the others.
+        ("is_timed", "?"),  # In the shortlist: the engine has had it.
     ],
     align=True,
 )

@@ -31,7 +31,7 @@ from compiler.loop_nest.kernel import (
     positions_of,
     taps_of,
 )
-from simulator.support.jit import inlined
+from simulator.support.jit import inlined, internal
 from simulator.support.records import Record
 from simulator.units.sequencer import with_start
 from simulator.units.sram import port_cycles
@@ -39,6 +39,7 @@ from simulator.units.systolic_array import (
     array_cycles,
     fed_per_mac,
     least_array_cycles,
+    least_latency_cycles,
     peak_macs_per_cycle,
     product_latency_cycles,
 )
@@ -75,10 +76,7 @@ def least_compute_cycles(machine: Record, kernel: Record) -> tuple[float, float]
     """
     size, cores = kernel.size, machine.cores
     groups, positions, reduction = size[GROUP], positions_of(size), size[REDUCTION]
-    elements = vector_elements(kernel) / cores
-    fused_ops = least_vector_cycles(machine, elements, kernel.simple_ops, kernel.special_ops)
-    if has_epilogue(kernel):
-        fused_ops = max(fused_ops, port_cycles(machine, elements * kernel.lane_bytes))
+    elements, fused_ops = vector_elements(kernel) / cores, least_epilogue_cycles(machine, kernel)
     if kernel.kind == ATTENTION:
         if kernel.skips:  # The tiles that would leave the array part empty may be the ones that are skipped.
             positions, reduction = _filling(machine, positions), _filling(machine, reduction)
@@ -97,6 +95,29 @@ def least_compute_cycles(machine: Record, kernel: Record) -> tuple[float, float]
     on_array = _least_product_cycles(machine, kernel, products, positions, k, size[CHANNEL]) / cores
     on_vector = max(on_vector, elements * terms / peak_macs_per_cycle(machine))
     return (0.0, on_vector) if kernel.may_use_vector and on_vector < on_array else (on_array, fused_ops)
+
+
+@inlined
+def least_epilogue_cycles(machine: Record, kernel: Record) -> float:
+    """Of all the fused ops, on the busiest core."""
+    elements = vector_elements(kernel) / machine.cores
+    cycles = least_vector_cycles(machine, elements, kernel.simple_ops, kernel.special_ops)
+    return max(cycles, port_cycles(machine, elements * kernel.lane_bytes)) if has_epilogue(kernel) else cycles
+
+
+@internal
+def least_kernel_cycles(machine: Record, kernel: Record) -> float:
+    """With a bus that took no time: its launch, its computing, and the latencies before and after that."""
+    on_array, on_vector = least_compute_cycles(machine, kernel)
+    latency = 0.0 if kernel.may_use_vector else least_latency_cycles(machine)
+    return machine.launch_cycles + max(on_array, on_vector) + latency + dram_latencies(machine, kernel)
+
+
+@inlined
+def dram_latencies(machine: Record, kernel: Record) -> float:
+    """Of the first load and the last store, which nothing hides."""
+    each = kernel.dram_bytes_each
+    return machine.dram_latency_cycles * (int(each[INPUT] + each[WEIGHT] > 0) + int(each[OUTPUT] > 0))
 
 
 @inlined

@@ -9,7 +9,8 @@ initiation interval) is the largest of two kinds of bound:
 A buffer makes a recurrence, as it is filled, read and filled again; with two buffers, that spans two tiles. Every
 time here is in cycles and comes from the units' own functions. This file only puts them together.
 
-An estimate is a cost: the cycles of the formulas below, plus TRAFFIC_WEIGHT times the cycles on the bus.
+An estimate is a cost: the cycles of the formulas below, plus TRAFFIC_WEIGHT times the cycles on the bus. Cycles below
+the search's `enough_cycles` count as that many, so that traffic alone ranks the mappings that are fast enough.
 """
 
 from typing import NamedTuple
@@ -76,7 +77,7 @@ class AttentionTimes(NamedTuple):
 
 @inlined
 def nest_estimate(
-    machine: Record, times: TileTimes, network: NetworkTimes, groups: int, outer: Loop, inner: Loop
+    machine: Record, search: Record, times: TileTimes, network: NetworkTimes, groups: int, outer: Loop, inner: Loop
 ) -> float:
     """launch + the first tile alone + an interval for each later tile − what overlaps at the end.
 
@@ -118,7 +119,8 @@ def nest_estimate(
         mean_load = outer.load_cycles * outer_share + inner.load_cycles * inner_share
         step = Step(mean_load, both_forwards, mean_forward, times.compute_cycles + times.latency_cycles)
         cycles = with_network(machine, cycles, network, step, tiles, float(times.steps))
-    return machine.launch_cycles + max(cycles, with_latency(machine, bus_cycles)) + TRAFFIC_WEIGHT * bus_cycles
+    cycles = machine.launch_cycles + max(cycles, with_latency(machine, bus_cycles))
+    return max(cycles, search.enough_cycles) + TRAFFIC_WEIGHT * bus_cycles
 
 
 @inlined

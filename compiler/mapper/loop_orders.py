@@ -59,7 +59,7 @@ def channels_outermost(machine: Record, search: Record, tiling: Tiling, candidat
     _set_order(candidate, CHANNELS_OUTER, keeps_input, keeps_weight, True)
     channels = Loop(tiling.channel_trips, tiling.weight_load_cycles, tiling.weight_forward_cycles, keeps_weight)
     positions = Loop(tiling.position_trips, tiling.input_load_cycles, tiling.input_forward_cycles, keeps_input)
-    return nest_estimate(machine, tiling.times, tiling.network, tiling.group_trips, channels, positions)
+    return nest_estimate(machine, search, tiling.times, tiling.network, tiling.group_trips, channels, positions)
 
 
 @inlined
@@ -85,7 +85,7 @@ def positions_outermost(machine: Record, search: Record, tiling: Tiling, candida
     _set_order(candidate, POSITIONS_OUTER, True, keeps, keeps)
     positions = Loop(tiling.position_trips, tiling.input_load_cycles, tiling.input_forward_cycles, True)
     channels = Loop(tiling.channel_trips, tiling.weight_load_cycles, tiling.weight_forward_cycles, keeps)
-    return nest_estimate(machine, tiling.times, tiling.network, groups, positions, channels)
+    return nest_estimate(machine, search, tiling.times, tiling.network, groups, positions, channels)
 
 
 @inlined
@@ -123,7 +123,7 @@ def spilling(machine: Record, search: Record, tiling: Tiling, candidate: Record)
     reduction = Loop(times.steps, tiling.weight_load_cycles, tiling.weight_forward_cycles, True)
     positions = Loop(tiling.position_trips, tiling.input_load_cycles + spill, tiling.input_forward_cycles, False)
     network = NetworkTimes(tiling.network.gather_cycles, tiling.network.scatter_cycles / times.steps, 0.0)
-    return nest_estimate(machine, step, network, channel_tiles, reduction, positions)
+    return nest_estimate(machine, search, step, network, channel_tiles, reduction, positions)
 
 
 @inlined

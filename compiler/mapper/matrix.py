@@ -1,7 +1,7 @@
 """The mappings of convolutions, matrix products and pooling.
 
-The search gives an output tile: one TILE_CHOICE of positions and one of channels. Unless a bound rules that tile
-out, each size along the reduction is tried under each loop order.
+The search gives an output tile: one TILE_CHOICE of positions and one of channels. Each size along the
+reduction that `tile_bounds.py` does not rule out is tried under each loop order.
 """
 
 from typing import NamedTuple
@@ -9,7 +9,6 @@ from typing import NamedTuple
 import numpy as np
 
 from compiler.loop_nest.kernel import (
-    CHANNEL,
     ELEMENTWISE_INPUT,
     INPUT,
     OUTPUT,
@@ -24,7 +23,6 @@ from compiler.loop_nest.kernel import (
     transfer_cycles,
     weight_tile,
 )
-from compiler.loop_nest.mapping import TRAFFIC_WEIGHT
 from compiler.loop_nest.step_costs import (
     compute_cycles,
     compute_latency_cycles,
@@ -38,23 +36,21 @@ from compiler.lowering.network import partial_buffers
 from compiler.mapper.estimate import NetworkTimes, TileTimes
 from compiler.mapper.loop_orders import Tiling, channels_outermost, positions_outermost, spilling
 from compiler.mapper.shortlist import candidate_of, enter, reserve
+from compiler.mapper.tile_bounds import has_room, least_step_cost, least_tile_cost, loaded_tiles, tile_work
 from simulator.data_types import ACCUMULATOR_BYTES
 from simulator.support.jit import inlined, internal
 from simulator.support.records import Record
-from simulator.units.dram import least_dram_cycles
 from simulator.units.noc import noc_cycles, remote_cycles
 
 
 class OutputTile(NamedTuple):
     """What is known before the reduction is tiled. Times are of an average tile."""
 
-    on_vector: bool
     parts: int  # Cores that split each sum.
     cores: float  # All that are at work.
     accumulator_bytes: int
     accumulator_count: int
     room_bytes: int  # What the buffers of the outputs and the residuals leave.
-    store_cycles: float
     writeback_cycles: float
     epilogue_cycles: float
     # How many tiles of each operand the bus brings in a step, and how many the cores use; the reduction adds a factor.
@@ -75,42 +71,66 @@ def try_matrix_tile(
     reductions: np.ndarray,
 ) -> None:
     """Lists the promising mappings that have this output tile."""
+    on_vector, shares = candidate_of(shortlist).on_vector, candidate_of(shortlist).shares
+    work = tile_work(machine, kernel, search, positions, channels, shares)
+    if work.room_bytes < 0:
+        return
+    uncut = _compute_cycles(machine, kernel, on_vector, positions, channels, kernel.size[REDUCTION])
+    if len(reductions) > 1:
+        least_compute = uncut * work.tiles * search.packing_factor / search.reduction_split
+        bound = least_tile_cost(machine, kernel, search, positions, channels, work, least_compute, search.cutoff)
+        if bound >= search.cutoff:
+            return
+    for index in range(len(reductions) - 1, -1, -1):
+        reduction = reductions[index]
+        depth, compute, latency = reduction.inner, uncut, 0.0
+        if reduction.least_cost >= search.cutoff:
+            continue
+        if not has_room(machine, positions, channels, work, depth, reduction.trips):
+            continue
+        if depth < kernel.size[REDUCTION]:
+            compute = _compute_cycles(machine, kernel, on_vector, positions, channels, depth) * reduction.time_scale
+        if not on_vector:
+            latency = compute_latency_cycles(machine, kernel, _position_count(positions), channels.inner, depth)
+        bound = least_step_cost(machine, kernel, search, positions, channels, reduction, work, compute, latency)
+        if bound < search.cutoff:
+            _try_step(machine, kernel, search, shortlist, positions, channels, reduction, compute, latency)
+
+
+@internal
+def _try_step(
+    machine: Record,
+    kernel: Record,
+    search: Record,
+    shortlist: np.ndarray,
+    positions: Record,
+    channels: Record,
+    reduction: Record,
+    compute: float,
+    latency: float,
+) -> None:
+    """`compute` and `latency` are the cycles of an average step."""
     candidate = candidate_of(shortlist)
     tile = _output_tile(machine, kernel, search, candidate, positions, channels)
     accumulators_bytes = tile.accumulator_count * tile.accumulator_bytes
     halves = 2 if machine.ping_pong else 1
     if max(accumulators_bytes, halves * tile.accumulator_bytes) > machine.accumulator_bytes:
         return
-    operand_room_bytes = tile.room_bytes - accumulators_bytes - partial_buffers(tile.parts) * tile.accumulator_bytes
-    if operand_room_bytes < 0:
+    inputs, weights = _operand_tiles(kernel, positions, channels, reduction.inner)
+    input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs[0]), tile_bytes(kernel, WEIGHT, weights[0])
+    if halves * input_bytes > machine.input_buffer_bytes or halves * weight_bytes > machine.weight_buffer_bytes:
         return
-    if _cannot_enter(machine, kernel, search, positions, channels, tile, operand_room_bytes):
-        return
-    per_channel_bytes = tile_bytes(kernel, PER_CHANNEL, channels.outer * channels.inner)
-    per_channel = (
-        per_channel_bytes,
-        transfer_cycles(machine, kernel, PER_CHANNEL, per_channel_bytes, UNBROKEN, tile.cores),
-    )
-    for index in range(len(reductions) - 1, -1, -1):
-        reduction = reductions[index]
-        if reduction.least_cycles >= search.cutoff * machine.cores:
-            continue
-        inputs, weights = _operand_tiles(kernel, positions, channels, reduction.inner)
-        input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs[0]), tile_bytes(kernel, WEIGHT, weights[0])
-        if input_bytes + weight_bytes > operand_room_bytes:
-            continue
-        if halves * input_bytes > machine.input_buffer_bytes or halves * weight_bytes > machine.weight_buffer_bytes:
-            continue
-        tiling = _tiling(machine, kernel, positions, channels, reduction, tile, inputs, weights, per_channel)
-        estimate = channels_outermost(machine, search, tiling, candidate)
-        if estimate < search.cutoff:
-            enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
-        estimate = positions_outermost(machine, search, tiling, candidate)
-        if estimate < search.cutoff:
-            enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
-        estimate = spilling(machine, search, tiling, candidate)
-        if estimate < search.cutoff:
-            enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
+    times = TileTimes(reduction.trips, compute, latency, tile.epilogue_cycles, tile.writeback_cycles)
+    tiling = _tiling(machine, kernel, positions, channels, reduction, tile, inputs, weights, times)
+    estimate = channels_outermost(machine, search, tiling, candidate)
+    if estimate < search.cutoff:
+        enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
+    estimate = positions_outermost(machine, search, tiling, candidate)
+    if estimate < search.cutoff:
+        enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
+    estimate = spilling(machine, search, tiling, candidate)
+    if estimate < search.cutoff:
+        enter(machine, search, shortlist, estimate, positions, channels, reduction.inner)
 
 
 @inlined
@@ -145,21 +165,20 @@ def _output_tile(
     epilogue = epilogue_cycles(machine, kernel, elements) if separate_epilogue else 0.0
     if parts > 1:
         epilogue += (parts - 1) * merge_cycles(machine, kernel, elements)
-    inputs, weights = positions.input_scale * channels.input_scale, positions.active_cores * channels.data_scale
+    inputs, weights = loaded_tiles(positions, channels, False)
+    loaded_inputs, loaded_weights = loaded_tiles(positions, channels, candidate.shares)
     return OutputTile(
-        on_vector=on_vector,
         parts=parts,
         cores=cores,
         accumulator_bytes=accumulator_bytes,
         accumulator_count=buffers if separate_epilogue or in_place else 1,
         room_bytes=search.budget_bytes - reserved_bytes,
-        store_cycles=store,
         writeback_cycles=store
         + transfer_cycles(machine, kernel, ELEMENTWISE_INPUT, residual_bytes, run, cores) * scale,
         epilogue_cycles=epilogue * scale_on_a_core,
-        loaded_inputs=inputs / channels.active_cores if candidate.shares and channels.split_axis == CHANNEL else inputs,
+        loaded_inputs=loaded_inputs,
         used_inputs=inputs,
-        loaded_weights=channels.data_scale if candidate.shares else weights,
+        loaded_weights=loaded_weights,
         used_weights=weights,
     )
 
@@ -184,22 +203,16 @@ def _tiling(
     tile: OutputTile,
     inputs: tuple[int, int],
     weights: tuple[int, int],
-    per_channel: tuple[int, float],
+    times: TileTimes,
 ) -> Tiling:
     """The times of a full step on one core, scaled to the average step."""
-    position_count = _position_count(positions)
     input_bytes, weight_bytes = tile_bytes(kernel, INPUT, inputs[0]), tile_bytes(kernel, WEIGHT, weights[0])
-    per_channel_bytes, per_channel_load = per_channel
+    per_channel_bytes = tile_bytes(kernel, PER_CHANNEL, channels.outer * channels.inner)
+    per_channel_load = transfer_cycles(machine, kernel, PER_CHANNEL, per_channel_bytes, UNBROKEN, tile.cores)
     input_scale, weight_scale = tile.loaded_inputs, tile.loaded_weights
     input_load = transfer_cycles(machine, kernel, INPUT, input_bytes, inputs[1], tile.cores) * input_scale
     weight_load = transfer_cycles(machine, kernel, WEIGHT, weight_bytes, weights[1], tile.cores) * weight_scale
 
-    compute = compute_cycles(
-        machine, kernel, tile.on_vector, channels.outer, position_count, channels.inner, reduction.inner
-    )
-    latency = 0.0
-    if not tile.on_vector:
-        latency = compute_latency_cycles(machine, kernel, position_count, channels.inner, reduction.inner)
     network, input_forward, weight_forward = NetworkTimes(0.0, 0.0, 0.0), 0.0, 0.0
     if machine.noc_cycles_per_byte > 0:
         network = _network_times(machine, kernel, positions, channels, reduction, tile, inputs[0], weights[0])
@@ -222,13 +235,7 @@ def _tiling(
         weight_forward_cycles=weight_forward,
         partial_buffers=partial_buffers(tile.parts),
         output_scale=positions.data_scale * channels.data_scale,
-        times=TileTimes(
-            steps=reduction.trips,
-            compute_cycles=compute * (positions.time_scale * channels.time_scale) * reduction.time_scale,
-            latency_cycles=latency,
-            epilogue_cycles=tile.epilogue_cycles,
-            writeback_cycles=tile.writeback_cycles,
-        ),
+        times=times,
         network=network,
     )
 
@@ -257,67 +264,14 @@ def _network_times(
 
 
 @inlined
-def _cannot_enter(
-    machine: Record,
-    kernel: Record,
-    search: Record,
-    positions: Record,
-    channels: Record,
-    tile: OutputTile,
-    room_bytes: int,
-) -> bool:
-    """Whether this output tile misses the cutoff with every tiling of the reduction, in every loop order.
-
-    The array must compute every tile, the vector unit must take every epilogue, and the bus must move every byte.
-    """
-    tiles, time_scale = positions.trips * channels.trips, positions.time_scale * channels.time_scale
-    load_bytes = _least_load_bytes(kernel, positions, channels, tile, room_bytes) * positions.trips * channels.trips
-    bus_bound = tiles * tile.writeback_cycles + least_dram_cycles(machine, load_bytes)
-    epilogue_bound = tiles * tile.epilogue_cycles + tile.store_cycles
-    if _estimate_of(machine, max(bus_bound, epilogue_bound), bus_bound) >= search.cutoff:
-        return True  # Without the array's folds, which take the longest to count.
-    one_tile = compute_cycles(
-        machine,
-        kernel,
-        tile.on_vector,
-        channels.outer,
-        _position_count(positions),
-        channels.inner,
-        kernel.size[REDUCTION],
+def _compute_cycles(
+    machine: Record, kernel: Record, on_vector: bool, positions: Record, channels: Record, reduction: int
+) -> float:
+    """Of a step of that depth in an average output tile."""
+    cycles = compute_cycles(
+        machine, kernel, on_vector, channels.outer, _position_count(positions), channels.inner, reduction
     )
-    one_tile *= search.packing_factor / tile.parts
-    compute_bound = tiles * time_scale * one_tile + tile.epilogue_cycles + tile.store_cycles
-    return _estimate_of(machine, compute_bound, bus_bound) >= search.cutoff
-
-
-@inlined
-def _estimate_of(machine: Record, cycles: float, bus_cycles: float) -> float:
-    return machine.launch_cycles + cycles + TRAFFIC_WEIGHT * bus_cycles
-
-
-@inlined
-def _least_load_bytes(kernel: Record, positions: Record, channels: Record, tile: OutputTile, room_bytes: int) -> float:
-    """The inputs and weights that an average output tile loads, under the best of the ways of `loop_orders.py`.
-
-    An operand that is kept is loaded once for all the tiles that share it.
-    """
-    input_tiles, weight_tiles = _operand_tiles(kernel, positions, channels, kernel.size[REDUCTION])
-    input_bytes = input_tiles[0] * kernel.dram_bytes_each[INPUT]
-    weight_bytes = weight_tiles[0] * kernel.dram_bytes_each[WEIGHT]
-    inputs, weights = input_bytes * tile.loaded_inputs, weight_bytes * tile.loaded_weights
-    room_bytes *= tile.parts  # Each core holds only its part of what is kept.
-    kept_inputs, kept_weights = inputs / channels.inner_trips, weights / positions.trips
-
-    sums_out_and_back = 2 * ACCUMULATOR_BYTES * channels.outer * channels.inner * _position_count(positions)
-    spilled = kept_weights + sums_out_and_back * positions.data_scale * channels.data_scale
-    least = inputs + min(weights, spilled)
-    if input_bytes <= room_bytes:  # Positions outermost.
-        all_weights_fit = input_bytes + channels.inner_trips * weight_bytes <= room_bytes
-        least = min(least, kept_inputs + (kept_weights if all_weights_fit else weights))
-    if weight_bytes <= room_bytes:  # Channels outermost.
-        all_inputs_fit = weight_bytes + positions.trips * input_bytes <= room_bytes
-        least = min(least, kept_weights + (kept_inputs if all_inputs_fit else inputs))
-    return least
+    return cycles * (positions.time_scale * channels.time_scale)
 
 
 @inlined

@@ -40,7 +40,7 @@ def try_stream_tile(
         broadcast = transfer_cycles(machine, kernel, WEIGHT, broadcast_bytes, UNBROKEN, cores) * loaders
         forward = noc_cycles(machine, broadcast_bytes * (positions.active_cores - loaders))
         broadcasts, inputs = Loop(1, broadcast, forward, holds_broadcasts), Loop(positions.trips, load, 0.0, False)
-        estimate = nest_estimate(machine, times, NetworkTimes(gather, scatter, 0.0), 1, broadcasts, inputs)
+        estimate = nest_estimate(machine, search, times, NetworkTimes(gather, scatter, 0.0), 1, broadcasts, inputs)
         fits = operands_fit(candidate, search.input_budget_bytes, search.weight_budget_bytes)
         if fits and footprint <= search.budget_bytes and estimate < search.cutoff:
             enter(machine, search, shortlist, estimate, positions, channels, 1)

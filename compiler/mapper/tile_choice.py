@@ -42,6 +42,13 @@ TILE_CHOICE = record_type(
         ("active_cores", "f8"),
         ("time_scale", "f8"),
         ("least_cycles", "f8"),  # Of computing the layer with this family tiled and the others whole.
+        # Lower bounds of a matrix kernel with the others whole too, from `tile_bounds.py`.
+        ("input_byte_cycles", "f8"),
+        ("output_byte_cycles", "f8"),
+        ("residual_byte_cycles", "f8"),
+        # Only these two depend on what is resident, and are set anew for each kernel.
+        ("writeback_cycles", "f8"),
+        ("least_cost", "f8"),
     ]
 )
 

@@ -24,7 +24,8 @@ from simulator.support.records import Record
 from simulator.units.dataflow import K, M, N
 from simulator.units.systolic_array import block_size
 
-POSITION_FAMILY, CHANNEL_FAMILY, REDUCTION_FAMILY = FAMILIES = range(3)
+FAMILY_COUNT = 3
+POSITION_FAMILY, CHANNEL_FAMILY, REDUCTION_FAMILY = range(FAMILY_COUNT)
 MOST_CHOICES = 1024
 GROUP_BLOCK = 16  # Channels of a depthwise layer or a pooling, so that their runs in DRAM are of round sizes.
 STREAM_BLOCK = 64

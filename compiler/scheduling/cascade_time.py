@@ -13,10 +13,9 @@ import numpy as np
 
 from compiler.loop_nest.kernel import OUTPUT, transfer_cycles
 from compiler.loop_nest.mapping import TRAFFIC_WEIGHT
-from compiler.loop_nest.step_costs import least_compute_cycles
 from compiler.mapper.search import Budget, budget_beside
 from compiler.mapper.workspace import Workspace
-from compiler.scheduling.memo import Memo, solve
+from compiler.scheduling.memo import Memo, look_up, map_further
 from compiler.scheduling.prefetch import weight_cycles
 from compiler.scheduling.residency import BOTTOM, TOP
 from compiler.scheduling.schedule_input import STRIPE_HEIGHTS, ScheduleInput
@@ -73,34 +72,31 @@ def stripe_budget(machine: Record, model: ScheduleInput, plan: int, cascade: Rec
 
 
 @internal
-def cascade_cost(
-    machine: Record, model: ScheduleInput, memo: Memo, work: Workspace, plan: int, cascade: Record
-) -> float:
-    cycles, budget = 0.0, stripe_budget(machine, model, plan, cascade)
+def cascade_cost(machine: Record, model: ScheduleInput, memo: Memo, plan: int, cascade: Record) -> tuple[float, bool]:
+    """And whether all its stripes are mapped. Until then, the cost is a bound."""
+    stripe_cycles, is_mapped, budget = 0.0, True, stripe_budget(machine, model, plan, cascade)
     if budget.weight_bytes < 0:
-        return np.inf
+        return np.inf, True
     for row in range(cascade.first_stripe, cascade.end_stripe):
         for height in range(STRIPE_HEIGHTS):
             stripe = model.stripes[row, height]
             if stripe.repeat > 0:
-                solution = memo.solutions[solve(machine, model.kernels, stripe.kernel, budget, memo, work)]
-                cycles += stripe.repeat * solution.outcome.cycles
-    return _cost(machine, model, cascade, cycles)
-
-
-@internal
-def least_cascade_cost(machine: Record, model: ScheduleInput, cascade: Record) -> float:
-    cycles = 0.0
-    for row in range(cascade.first_stripe, cascade.end_stripe):
-        for height in range(STRIPE_HEIGHTS):
-            stripe = model.stripes[row, height]
-            if stripe.repeat > 0:
-                on_array, on_vector = least_compute_cycles(machine, model.kernels[stripe.kernel])
-                cycles += stripe.repeat * (machine.launch_cycles + max(on_array, on_vector))
-    return _cost(machine, model, cascade, cycles)
+                solution, cycles, _ = look_up(memo, stripe.kernel, budget)
+                stripe_cycles += stripe.repeat * cycles
+                is_mapped &= solution != NONE
+    bus = bus_times(machine, model, cascade)
+    return cascade_cycles(machine, cascade, bus, stripe_cycles) + TRAFFIC_WEIGHT * busy_bus_cycles(bus), is_mapped
 
 
 @inlined
-def _cost(machine: Record, model: ScheduleInput, cascade: Record, stripe_cycles: float) -> float:
-    bus = bus_times(machine, model, cascade)
-    return cascade_cycles(machine, cascade, bus, stripe_cycles) + TRAFFIC_WEIGHT * busy_bus_cycles(bus)
+def map_stripes_further(
+    machine: Record, model: ScheduleInput, memo: Memo, work: Workspace, plan: int, first_new: int, cascade: Record
+) -> float:
+    """As `map_further`, for all its stripes."""
+    rise, budget = 0.0, stripe_budget(machine, model, plan, cascade)
+    for row in range(cascade.first_stripe, cascade.end_stripe):
+        for height in range(STRIPE_HEIGHTS):
+            stripe = model.stripes[row, height]
+            if stripe.repeat > 0:
+                rise += stripe.repeat * map_further(machine, model, stripe.kernel, budget, first_new, memo, work)
+    return rise

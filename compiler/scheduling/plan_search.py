@@ -1,9 +1,5 @@
 r"""Chooses a residency plan, which weights to prefetch, and a mapping for every layer.
 
-Plans are tried from the largest pool down, by branch and bound. Each is first costed as if its tiles had the whole
-SRAM. A smaller pool can beat that only by the traffic that it saves and this one does not, which rules most out unseen.
-On several cores a resident tensor also takes time on the network, so that first costing leaves the network out.
-
 Under one plan, prefetching is a shortest path. Each layer has two states, and an edge costs the layer that it leaves,
 with the room and the bus that the next layer's weights take from it:
 
@@ -15,18 +11,19 @@ with the room and the bus that the next layer's weights take from it:
 
 A cost is cycles plus TRAFFIC_WEIGHT times the time on the bus.
 
-Plans with cascades come after the others. They are tried in the order of a bound that needs no mapping, for as long as
-it is below the best cost so far.
+Kernels are mapped only when they may matter. An edge whose kernel is not mapped costs its lower bound. The kernels on
+the shortest path are mapped, which raises their bounds, and the path is found again, until all of it is mapped. Plans
+are tried in the order of their promise, and each is dropped as soon as its path cannot beat the best. A smaller pool
+can beat a larger one only by the traffic that it saves and the other does not, which rules most out unseen.
 """
 
 import numpy as np
 
 from compiler.loop_nest.mapping import TRAFFIC_WEIGHT
-from compiler.loop_nest.step_costs import least_compute_cycles
-from compiler.mapper.search import CLOSE_ENOUGH, budget_beside
-from compiler.mapper.workspace import Workspace
-from compiler.scheduling.cascade_time import cascade_cost, least_cascade_cost
-from compiler.scheduling.memo import Memo, solve
+from compiler.mapper.workspace import Workspace, start_design
+from compiler.scheduling.cascade_time import cascade_cost, map_stripes_further
+from compiler.scheduling.kernel_bounds import start_bounds
+from compiler.scheduling.memo import Memo, look_up, map_further
 from compiler.scheduling.prefetch import prefetch_cycles, tile_budget
 from compiler.scheduling.residency import BOTTOM, TOP
 from compiler.scheduling.schedule_input import PREFETCHED, STREAMED, ScheduleInput
@@ -34,79 +31,119 @@ from simulator.program import NONE
 from simulator.support.jit import inlined, internal
 from simulator.support.records import Record
 from simulator.units.dram import cycles_with_background, least_dram_cycles
-from simulator.units.table import ARRAY_UNIT, DRAM_UNIT, NOC_UNIT, VECTOR_UNIT
 
 SMALLEST_PLAN = 0  # It keeps in SRAM only what has nowhere else to be.
+IN_STRIPES = -2  # In place of a layer's solution.
 SAVING_ALLOWANCE = 1.5  # Halos and short runs make traffic cost more than its bytes.
-NOC_TRIPS = 2  # Operands come, and results go.
-NOC_BOUND_SHARE = 0.35  # With the network busier than this, the mapper may have spared it at the other units' cost.
+WORTH_TRYING = 1.001  # A plan that cannot win by this factor is mapped no further.
+UNMAPPED_TOLL = 1.0005  # So that an edge that is mapped wins a near tie with a bound.
+FAR_BEHIND = 1.1  # A plan that falls so far behind another's promise waits until that one has been tried.
 ROUNDING = 1e-12  # Of sums that are equal but for their order.
 
 
 @internal
 def choose_plan(machine: Record, model: ScheduleInput, memo: Memo, work: Workspace, choices: np.ndarray) -> int:
     """Fills `choices`, and gives the plan, or NONE where some layer fits under none."""
+    for layer in range(len(choices)):
+        memo.prefetch_cycles[layer] = prefetch_cycles(machine, model.layer_stats[layer])
+    start_bounds(machine, model, memo.bounds)
+    for plan in range(len(memo.promises)):
+        may_run = memo.least_costs[plan] < np.inf and _fits(machine, model.stack_bytes[plan])
+        memo.promises[plan] = _promise(machine, model, memo, plan) if may_run else np.inf
+    start_design(work, _least(memo.promises))
     best_plan, best_cost = NONE, np.inf
-    for plan in range(model.plain_plans - 1, -1, -1):
-        if memo.least_costs[plan] * CLOSE_ENOUGH >= best_cost or not _fits(machine, model.stack_bytes[plan]):
-            continue
-        least_cost = _shortest_path(machine, model, memo, work, plan, True)
-        for smaller in range(plan):
-            gain = _most_gain(machine, model.savings[smaller, plan])
-            memo.least_costs[smaller] = max(memo.least_costs[smaller], least_cost - gain)
-        if least_cost * CLOSE_ENOUGH >= best_cost:
-            continue
-        cost = _shortest_path(machine, model, memo, work, plan, False)
-        if cost < best_cost:
-            best_plan, best_cost = plan, cost
-            _trace_back(memo, choices)
-    with_cascades = _choose_cascades(machine, model, memo, work, choices, best_cost)
-    return best_plan if with_cascades == NONE else with_cascades
-
-
-@inlined
-def _choose_cascades(
-    machine: Record, model: ScheduleInput, memo: Memo, work: Workspace, choices: np.ndarray, best_cost: float
-) -> int:
-    """The best plan with cascades, if it costs less than that, or else NONE."""
-    best_plan, plans = NONE, range(model.plain_plans, len(model.kernel_of))
-    for plan in plans:
-        fits = memo.least_costs[plan] == 0 and _fits(machine, model.stack_bytes[plan])
-        memo.least_costs[plan] = _least_cost_with_cascades(machine, model, memo, plan) if fits else np.inf
     while True:
-        plan, least_cost = NONE, best_cost / CLOSE_ENOUGH
-        for other in plans:
-            if memo.least_costs[other] < least_cost:
-                plan, least_cost = other, memo.least_costs[other]
+        plan = _take_most_promising(model, memo.promises)
         if plan == NONE:
             return best_plan
-        memo.least_costs[plan] = np.inf
-        for layer in range(len(choices)):  # Each cascade that is mapped raises the bound.
-            number = model.cascade_of[plan, layer]
-            if number != NONE and model.cascades[number].first_layer == layer and least_cost < best_cost:
-                cost = cascade_cost(machine, model, memo, work, plan, model.cascades[number])
-                least_cost += cost - memo.least_cascade_costs[number]
-        if least_cost < best_cost:
-            cost = _shortest_path(machine, model, memo, work, plan, False)
-            if cost < best_cost:
-                best_plan, best_cost = plan, cost
-                _trace_back(memo, choices)
+        if best_plan != NONE and _is_ruled_out(machine, model, memo, plan, best_cost / WORTH_TRYING):
+            continue
+        cost = _map_plan(machine, model, memo, work, plan, best_cost)
+        if cost < best_cost:
+            best_plan, best_cost = plan, cost
+            for layer in range(len(choices)):
+                choices[layer] = memo.path[layer]
 
 
 @inlined
-def _least_cost_with_cascades(machine: Record, model: ScheduleInput, memo: Memo, plan: int) -> float:
-    """A layer that runs whole costs no less than under the plans without cascades, nor than its own traffic."""
+def _is_ruled_out(machine: Record, model: ScheduleInput, memo: Memo, plan: int, limit: float) -> bool:
+    """By its bound with the whole SRAM for tiles, which then bounds the smaller pools too."""
+    if plan < model.plain_plans and memo.least_costs[plan] < limit:
+        memo.least_costs[plan] = cost = _shortest_path(machine, model, memo, plan, True)
+        for smaller in range(plan):
+            gain = _most_gain(machine, model.savings[smaller, plan])
+            memo.least_costs[smaller] = max(memo.least_costs[smaller], cost - gain)
+    return memo.least_costs[plan] >= limit
+
+
+@inlined
+def _map_plan(machine: Record, model: ScheduleInput, memo: Memo, work: Workspace, plan: int, best_cost: float) -> float:
+    """Its cost, with its choices in the memo's path. Infinite if it cannot win, or is put back to wait."""
+    limit, rival = best_cost / WORTH_TRYING, _least(memo.promises)
+    while True:
+        cost = _shortest_path(machine, model, memo, plan, False)
+        if cost < best_cost and _trace_back(memo):
+            return cost
+        if cost >= limit:
+            return np.inf
+        if cost > rival * FAR_BEHIND:
+            memo.promises[plan] = cost
+            return np.inf
+        _map_path_further(machine, model, memo, work, plan, limit - cost)
+
+
+@inlined
+def _map_path_further(
+    machine: Record, model: ScheduleInput, memo: Memo, work: Workspace, plan: int, lead: float
+) -> None:
+    """Takes a step for each kernel on the path, or stops where the plan may have lost its `lead` on the best."""
+    path, first_new, rise = memo.path, memo.solution_count[0], 0.0
+    for layer in range(len(path)):
+        number, state = model.cascade_of[plan, layer], path[layer].prefetched
+        if path[layer].solution != NONE:
+            continue
+        if number == NONE:
+            next_state = path[layer + 1].prefetched if layer + 1 < len(path) else STREAMED
+            budget = tile_budget(machine, model, plan, layer, state, next_state)
+            rise += map_further(machine, model, model.kernel_of[plan, layer, state], budget, first_new, memo, work)
+        else:
+            rise += map_stripes_further(machine, model, memo, work, plan, first_new, model.cascades[number])
+        if rise >= lead:
+            return
+
+
+@inlined
+def _least(values: np.ndarray) -> float:
+    least = np.inf
+    for index in range(len(values)):
+        least = min(least, values[index])
+    return least
+
+
+@inlined
+def _promise(machine: Record, model: ScheduleInput, memo: Memo, plan: int) -> float:
+    """The plan's cost if every kernel met its bound, and no weights were prefetched."""
     cost = 0.0
     for layer in range(len(model.layer_stats)):
-        number, kernels = model.cascade_of[plan, layer], model.kernel_of[plan, layer]
+        number = model.cascade_of[plan, layer]
         if number == NONE:
-            own_bytes = model.least_bytes[kernels[STREAMED if kernels[PREFETCHED] == NONE else PREFETCHED]]
-            cost += max(memo.least_layer_costs[layer], machine.launch_cycles + least_dram_cycles(machine, own_bytes))
+            bound = memo.bounds[model.kernel_of[plan, layer, STREAMED]]
+            cost += _layer_cost(machine, bound.cycles, bound.bus_cycles, 0.0)
         elif model.cascades[number].first_layer == layer:
-            if memo.least_cascade_costs[number] == 0:
-                memo.least_cascade_costs[number] = least_cascade_cost(machine, model, model.cascades[number])
-            cost += memo.least_cascade_costs[number]
+            cost += cascade_cost(machine, model, memo, plan, model.cascades[number])[0]
     return cost
+
+
+@inlined
+def _take_most_promising(model: ScheduleInput, promises: np.ndarray) -> int:
+    """Of equals, the largest pool without cascades. NONE once all are taken."""
+    best, least = NONE, np.inf
+    for plan in range(len(promises)):
+        if promises[plan] < least or (promises[plan] == least < np.inf and plan < model.plain_plans):
+            best, least = plan, promises[plan]
+    if best != NONE:
+        promises[best] = np.inf
+    return best
 
 
 @inlined
@@ -125,34 +162,34 @@ def _most_gain(machine: Record, saving: Record) -> float:
 
 
 @inlined
-def _trace_back(memo: Memo, choices: np.ndarray) -> None:
-    state = STREAMED
-    for layer in range(len(choices) - 1, -1, -1):
-        choices[layer] = memo.backpointers[layer, state]
-        state = choices[layer].prefetched
+def _trace_back(memo: Memo) -> bool:
+    """Fills the memo's path, and says whether all of it is mapped."""
+    state, is_mapped = STREAMED, True
+    for layer in range(len(memo.path) - 1, -1, -1):
+        memo.path[layer] = memo.backpointers[layer, state]
+        state = memo.path[layer].prefetched
+        is_mapped &= memo.path[layer].solution != NONE
+    return is_mapped
 
 
 @internal
-def _shortest_path(
-    machine: Record, model: ScheduleInput, memo: Memo, work: Workspace, plan: int, relaxed: bool
-) -> float:
-    """The least cost of a plan. `relaxed` gives every layer's tiles the whole SRAM."""
+def _shortest_path(machine: Record, model: ScheduleInput, memo: Memo, plan: int, relaxed: bool) -> float:
+    """The least cost of a plan, with bounds for what is not mapped. `relaxed` takes only those of the whole SRAM."""
     layers = len(model.layer_stats)
     streamed, prefetched = 0.0, np.inf  # The costs of reaching this layer in each state.
     for layer in range(layers):
         number, costs = model.cascade_of[plan, layer], (streamed, prefetched)
         prefetched = np.inf
         if number == NONE:
-            streamed = _best_edge(machine, model, memo, work, plan, relaxed, layer, costs, STREAMED)
+            streamed = _best_edge(machine, model, memo, plan, relaxed, layer, costs, STREAMED)
             if layer + 1 < layers and model.kernel_of[plan, layer + 1, PREFETCHED] != NONE:
-                prefetched = _best_edge(machine, model, memo, work, plan, relaxed, layer, costs, PREFETCHED)
-            if relaxed and streamed < np.inf:
-                known, cost = memo.least_layer_costs[layer], streamed - costs[STREAMED]
-                memo.least_layer_costs[layer] = min(known, cost) if known > 0 else cost
+                prefetched = _best_edge(machine, model, memo, plan, relaxed, layer, costs, PREFETCHED)
         else:
-            memo.backpointers[layer, STREAMED].prefetched = STREAMED
+            choice = memo.backpointers[layer, STREAMED]
+            choice.prefetched, choice.solution = STREAMED, IN_STRIPES
             if model.cascades[number].first_layer == layer:
-                streamed += cascade_cost(machine, model, memo, work, plan, model.cascades[number])
+                cost, is_mapped = cascade_cost(machine, model, memo, plan, model.cascades[number])
+                streamed, choice.solution = streamed + cost, IN_STRIPES if is_mapped else NONE
     return streamed
 
 
@@ -161,7 +198,6 @@ def _best_edge(
     machine: Record,
     model: ScheduleInput,
     memo: Memo,
-    work: Workspace,
     plan: int,
     relaxed: bool,
     layer: int,
@@ -169,50 +205,25 @@ def _best_edge(
     next_state: int,
 ) -> float:
     """The least cost of reaching the next layer in `next_state`. The backpointers note from which state."""
-    background = prefetch_cycles(machine, model.layer_stats[layer + 1]) if next_state == PREFETCHED else 0.0
-    best, least_layer_cost = np.inf, 0.0
+    background = memo.prefetch_cycles[layer + 1] if next_state == PREFETCHED else 0.0
+    best = np.inf
     for state in range(PREFETCHED, STREAMED - 1, -1):
-        budget = tile_budget(machine, model, SMALLEST_PLAN if relaxed else plan, layer, state, next_state)
-        overfull = machine.sram_bytes - budget.total_bytes > machine.resident_limit_bytes or budget.weight_bytes < 0
-        cannot_win = costs[state] + least_layer_cost >= best * (1 - ROUNDING)
-        if cannot_win or overfull:
+        if costs[state] == np.inf:
             continue
-        if relaxed:
-            budget = budget_beside(machine, 0, 0, 0)
+        budget = tile_budget(machine, model, SMALLEST_PLAN if relaxed else plan, layer, state, next_state)
+        if machine.sram_bytes - budget.total_bytes > machine.resident_limit_bytes or budget.weight_bytes < 0:
+            continue
         kernel = model.kernel_of[plan, layer, state]
-        index = solve(machine, model.kernels, kernel, budget, memo, work)
-        solution = memo.solutions[index]
-        cycles, bus_cycles = solution.outcome.cycles, solution.outcome.busy_cycles[DRAM_UNIT]
-        least_cycles = _without_network(machine, model.kernels[kernel], solution.outcome)
-        cost = costs[state] + _layer_cost(machine, least_cycles if relaxed else cycles, bus_cycles, background)
-        if cost <= best:
+        index, cycles, bus_cycles = NONE, memo.bounds[kernel].cycles, memo.bounds[kernel].bus_cycles
+        if not relaxed:
+            index, cycles, bus_cycles = look_up(memo, kernel, budget)
+        toll = UNMAPPED_TOLL if index == NONE and not relaxed else 1.0
+        cost = costs[state] + toll * _layer_cost(machine, cycles, bus_cycles, background)
+        if cost < best * (1 - ROUNDING):
             best = cost
             memo.backpointers[layer, next_state].solution = index
             memo.backpointers[layer, next_state].prefetched = state
-        if state == PREFETCHED and solution.budget_bytes == machine.sram_bytes and not _is_noc_bound(solution.outcome):
-            # More room would not have helped, so streaming the weights only adds their time on the bus. This
-            # forgoes the odd streamed mapping that the mapper finds by luck, which is worth a fraction of a percent.
-            bus_cycles += prefetch_cycles(machine, model.layer_stats[layer])
-            least_layer_cost = _layer_cost(machine, max(least_cycles, bus_cycles), bus_cycles, background)
     return best
-
-
-@inlined
-def _is_noc_bound(outcome: Record) -> bool:
-    return outcome.busy_cycles[NOC_UNIT] > NOC_BOUND_SHARE * outcome.cycles
-
-
-@inlined
-def _without_network(machine: Record, kernel: Record, outcome: Record) -> float:
-    """About the least that a kernel would take if its operands did not cross the network."""
-    busy = outcome.busy_cycles
-    if busy[NOC_UNIT] == 0 or outcome.cycles == np.inf:
-        return outcome.cycles
-    if _is_noc_bound(outcome):
-        on_array, on_vector = least_compute_cycles(machine, kernel)
-        return min(outcome.cycles, machine.launch_cycles + max(on_array, on_vector))
-    others = machine.launch_cycles + max(busy[ARRAY_UNIT], busy[VECTOR_UNIT], busy[DRAM_UNIT])
-    return min(outcome.cycles, max(others, outcome.cycles - busy[NOC_UNIT] - NOC_TRIPS * machine.noc_latency_cycles))
 
 
 @inlined

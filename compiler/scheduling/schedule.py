@@ -10,7 +10,7 @@ from compiler.loop_nest.mapping import MAPPING
 from compiler.mapper.workspace import Workspace
 from compiler.scheduling.accounting import count_activity, limit_of, whole_cycles
 from compiler.scheduling.cascade_time import bus_times, busy_bus_cycles, cascade_cycles, stripe_budget
-from compiler.scheduling.memo import CHOICE, Memo, new_memo, solve
+from compiler.scheduling.memo import CHOICE, Memo, look_up, new_memo
 from compiler.scheduling.plan_search import choose_plan
 from compiler.scheduling.prefetch import prefetch_cycles, reserved_bytes
 from compiler.scheduling.schedule_input import STREAMED, STRIPE_HEIGHTS, ScheduleInput
@@ -69,7 +69,7 @@ def _schedule(
         if number == NONE:
             cycles += _write_layer(machine, model, plan, layer, memo.solutions[out.choices[layer].solution], out)
         elif model.cascades[number].first_layer == layer:
-            cycles += _write_cascade(machine, model, memo, work, plan, model.cascades[number], out)
+            cycles += _write_cascade(machine, model, memo, plan, model.cascades[number], work.outcome[0], out)
         if machine.compression > 1:  # Weights are expanded on their way from the bus to SRAM.
             out.rows[layer].dram_bytes = int(np.ceil(out.rows[layer].dram_bytes / machine.compression))
     return plan, cycles
@@ -107,17 +107,17 @@ def _write_layer(
 
 @internal
 def _write_cascade(
-    machine: Record, model: ScheduleInput, memo: Memo, work: Workspace, plan: int, cascade: Record, out: LayerResults
+    machine: Record, model: ScheduleInput, memo: Memo, plan: int, cascade: Record, outcome: Record, out: LayerResults
 ) -> float:
     """The bus works beside all its layers, so they share its bytes, its time and any wait for it by their own times."""
     layers = range(cascade.first_layer, cascade.first_layer + cascade.end_stripe - cascade.first_stripe)
     stripe_cycles, size_bytes = 0.0, 0
     for layer in layers:
-        stripe_cycles += _write_stripes(machine, model, memo, work, plan, cascade, layer, out)
+        stripe_cycles += _write_stripes(machine, model, memo, plan, cascade, layer, out)
     for index in range(cascade.first_transfer, cascade.end_transfer):
         size_bytes += model.transfers[index].size_bytes
     bus = bus_times(machine, model, cascade)
-    cycles, outcome = cascade_cycles(machine, cascade, bus, stripe_cycles), work.outcome[0]
+    cycles = cascade_cycles(machine, cascade, bus, stripe_cycles)
     done, shared_bytes = 0.0, 0
     for layer in layers:
         row, stats, busy_cycles = out.rows[layer], model.layer_stats[layer], out.busy_cycles[layer]
@@ -141,7 +141,6 @@ def _write_stripes(
     machine: Record,
     model: ScheduleInput,
     memo: Memo,
-    work: Workspace,
     plan: int,
     cascade: Record,
     layer: int,
@@ -152,7 +151,7 @@ def _write_stripes(
     for height in range(STRIPE_HEIGHTS):
         stripe = model.stripes[cascade.first_stripe + layer - cascade.first_layer, height]
         if stripe.repeat > 0:
-            solution = memo.solutions[solve(machine, model.kernels, stripe.kernel, budget, memo, work)]
+            solution = memo.solutions[look_up(memo, stripe.kernel, budget)[0]]
             out.mappings[layer, height] = solution.mapping
             row.noc_bytes += stripe.repeat * solution.outcome.noc_bytes
             for kind in range(UNIT_COUNT):

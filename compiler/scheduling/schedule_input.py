@@ -24,6 +24,14 @@ LAYER_STATS = record_type(
         ("prefetch_stripe_bytes", "i8"),  # The same on one core.
     ]
 )
+# Kernels that differ only in what is resident are variants of one shape.
+KERNEL_FACTS = record_type(
+    [
+        ("shape", "i8"),  # The number of its first variant.
+        ("next_variant", "i8"),  # They form a ring.
+        ("least_reserved_bytes", "i8"),  # Of the SRAM, under any plan that runs it.
+    ]
+)
 # The traffic that one plan saves and another does not.
 TRAFFIC_SAVING = record_type([("size_bytes", "f8"), ("transfers", "f8")])
 
@@ -48,6 +56,7 @@ STREAMED, PREFETCHED = range(2)  # The states of a layer's weights.
 class ScheduleInput(NamedTuple):
     kernels: np.ndarray  # Every distinct kernel, for every set of resident operands that occurs.
     least_bytes: np.ndarray  # For each kernel.
+    kernel_facts: np.ndarray  # For each kernel.
     kernel_of: np.ndarray  # [plan, layer, prefetched]; NONE where there is nothing to prefetch.
     stack_bytes: np.ndarray  # [plan, layer, end]
     carried_bytes: np.ndarray  # [plan, layer]
@@ -77,14 +86,20 @@ def tabulate(
     kernel_of = _kernel_of(graph, layers, plans, prefetchable, cascade_of != NONE, numbers)
     cascade_tables = _cascade_tables(graph, layers, cascades, kernel_of[0, :, STREAMED], numbers)
     kernels = np.frombuffer(bytearray(b"".join(numbers)), KERNEL)
+    stack_bytes, layer_stats = np.array([plan.stack_bytes for plan in plans]), _layer_stats(layers, prefetchable, cores)
+    facts = _variants(kernels)
+    facts["least_reserved_bytes"] = _least_reserved(
+        len(kernels), stack_bytes.sum(axis=2), layer_stats, kernel_of, cascade_of, *cascade_tables[:2]
+    )
     return ScheduleInput(
         kernels,
         least_bytes(kernels),
+        facts,
         kernel_of,
-        np.array([plan.stack_bytes for plan in plans]),
+        stack_bytes,
         np.array([plan.carried_bytes for plan in plans]),
         _savings([plan for plan in plans if not plan.cascades], tensors, cores),
-        _layer_stats(layers, prefetchable, cores),
+        layer_stats,
         sum(not plan.cascades for plan in plans),
         cascade_of,
         *cascade_tables,
@@ -94,6 +109,38 @@ def tabulate(
 class _KernelNumbers(dict[bytes, int]):
     def of(self, kernel: np.ndarray) -> int:
         return self.setdefault(kernel.tobytes(), len(self))
+
+
+def _variants(kernels: np.ndarray) -> np.ndarray:
+    shapes = np.frombuffer(bytearray(kernels.data), KERNEL)  # A copy of an array would leave its padding unset.
+    shapes["dram_bytes_each"] = shapes["resident_bytes_each"] = shapes["expanded_bytes"] = 0
+    firsts: dict[bytes, int] = {}
+    facts, following = np.empty(len(kernels), KERNEL_FACTS), list(range(len(kernels)))
+    for number, shape in enumerate(shapes.view(f"V{KERNEL.itemsize}").tolist()):
+        facts["shape"][number] = first = firsts.setdefault(shape, number)
+        following[number], following[first] = following[first], number
+    facts["next_variant"] = following
+    return facts
+
+
+def _least_reserved(
+    kernel_count: int,
+    resident_bytes: np.ndarray,
+    layer_stats: np.ndarray,
+    kernel_of: np.ndarray,
+    cascade_of: np.ndarray,
+    cascades: np.ndarray,
+    stripes: np.ndarray,
+) -> np.ndarray:
+    """For each kernel. `resident_bytes` is by plan and layer."""
+    # NONE indexes a last entry of each, which is then dropped.
+    least, by_cascade = (np.full(count + 1, np.iinfo(np.int64).max) for count in (kernel_count, len(cascades)))
+    np.minimum.at(least, kernel_of[:, :, STREAMED], resident_bytes)
+    np.minimum.at(least, kernel_of[:, :, PREFETCHED], resident_bytes + layer_stats["prefetch_stripe_bytes"])
+    np.minimum.at(by_cascade, cascade_of, resident_bytes)
+    by_row = by_cascade[:-1].repeat(cascades["end_stripe"] - cascades["first_stripe"])
+    np.minimum.at(least, stripes["kernel"].ravel(), by_row.repeat(STRIPE_HEIGHTS))
+    return least[:-1]
 
 
 def _layer_stats(layers: list[Layer], prefetchable: list[tuple[int, ...]], cores: int) -> np.ndarray:

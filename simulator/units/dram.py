@@ -30,6 +30,14 @@ def dram_cycles(machine: Record, size_bytes: float, run_bytes: float, cores: flo
 
 
 @inlined
+def least_byte_cycles(machine: Record, run_bytes: float) -> float:
+    """No byte holds the bus for less in runs of that length or shorter, whatever the cores."""
+    least_run_cycles = (machine.burst_bytes + machine.run_gap_bytes) * machine.dram_cycles_per_byte
+    first_burst_cycles = max(least_run_cycles, machine.run_setup_cycles / machine.cores)
+    return (first_burst_cycles + least_dram_cycles(machine, max(0.0, run_bytes - machine.burst_bytes))) / run_bytes
+
+
+@inlined
 def contiguous_cycles(machine: Record, size_bytes: int, cores: float) -> float:
     """Of a transfer that is one run."""
     return dram_cycles(machine, float(size_bytes), float(size_bytes), cores)

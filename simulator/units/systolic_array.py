@@ -89,6 +89,12 @@ def array_latency_cycles(machine: Record) -> float:
 
 
 @inlined
+def least_latency_cycles(machine: Record) -> float:
+    """No product's result is whole sooner after the arrays are free, however short its stream."""
+    return max(0.0, array_latency_cycles(machine) - machine.shift_cycles) if machine.overlap_tiles else 0.0
+
+
+@inlined
 def product_latency_cycles(machine: Record, m: int, k: int, n: int) -> float:
     """As above, for one product: its result does not wait while its last fold waits for the next block."""
     if not machine.overlap_tiles:  # The arrays are not free before then.

@@ -9,8 +9,13 @@ import pytest
 from simulator.hardware import Hardware
 from simulator.machine import machine_of
 from simulator.units.dataflow import DATAFLOWS
-from simulator.units.dram import dram_cycles, least_dram_cycles
-from simulator.units.systolic_array import array_cycles, least_array_cycles
+from simulator.units.dram import dram_cycles, least_byte_cycles, least_dram_cycles
+from simulator.units.systolic_array import (
+    array_cycles,
+    least_array_cycles,
+    least_latency_cycles,
+    product_latency_cycles,
+)
 from simulator.units.vector_unit import least_vector_cycles, vector_cycles
 from tests.random_cases import FREE_MOVERS, random_movers
 
@@ -51,6 +56,12 @@ def test_the_array():
             assert least == pytest.approx(cost(machine, *sizes, False, 1.0))
 
 
+def test_the_latency_of_a_product():
+    latency, bound = map(callable_from_python, (product_latency_cycles, least_latency_cycles))
+    for rng, machine in random_machines(300, with_movers=True):
+        assert bound(machine) <= UNDER * latency(machine, *(round(2 ** rng.uniform(0, 7)) for _ in "mkn"))
+
+
 def test_the_vector_unit():
     cost, bound = map(callable_from_python, (vector_cycles, least_vector_cycles))
     for rng, machine in random_machines(200):
@@ -66,3 +77,13 @@ def test_dram():
         size_bytes = float(rng.randint(1, 10_000))
         assert bound(machine, size_bytes) == pytest.approx(size_bytes / (16 * 0.9))
         assert bound(machine, size_bytes) <= UNDER * cost(machine, size_bytes, rng.uniform(1, size_bytes), 1.0)
+
+
+def test_a_byte_of_dram_in_runs_of_at_most_some_length():
+    cost, bound = map(callable_from_python, (dram_cycles, least_byte_cycles))
+    for rng, machine in random_machines(300, with_movers=True):
+        longest_run = rng.randint(1, 300)
+        run_bytes = float(rng.choice([longest_run, rng.randint(1, longest_run)]))
+        assert 4 * run_bytes * bound(machine, float(longest_run)) <= UNDER * cost(
+            machine, 4 * run_bytes, run_bytes, 1.0
+        )
