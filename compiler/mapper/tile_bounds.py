@@ -86,7 +86,7 @@ class TileWork(NamedTuple):
 class Steps(NamedTuple):
     """Along the reduction."""
 
-    count: int
+    trips: int
     depth: float  # Of one.
     input_byte_cycles: float
     compute_cycles: float  # Of all, in all output tiles.
@@ -266,7 +266,7 @@ def _least_cost(
     # The recurrences of `estimate.py`, through the accumulators and through the outputs' buffers.
     recurrence = compute + epilogue + work.tiles * latency if epilogue > 0 else 0.0
     if store > 0:
-        finishing = epilogue if epilogue > 0 else compute / steps.count + work.tiles * latency
+        finishing = epilogue if epilogue > 0 else compute / steps.trips + work.tiles * latency
         recurrence = max(recurrence, finishing + store + work.tiles * machine.dram_latency_cycles)
     cycles = max(cycles, recurrence * totals.per_buffer)
     if machine.launch_cycles + cycles >= cutoff:
@@ -274,7 +274,7 @@ def _least_cost(
 
     loads, loading_tiles = _least_loads(machine, kernel, search, positions, channels, work, steps)
     bus = loads + work.writeback_cycles + totals.per_channel_cycles
-    round_trips = steps.count * (machine.dram_latency_cycles + latency)
+    round_trips = steps.trips * (machine.dram_latency_cycles + latency)
     recurrence = loads * totals.per_core + loading_tiles * (compute * work.share + round_trips)
     moving = with_latency(machine, bus)
     if totals.ends_computing:
@@ -294,8 +294,8 @@ def _least_loads(
     inputs, weights = inputs_once * channels.inner_trips, weights_once * positions.trips
     loads = inputs + weights
     if machine.reuses_tiles:
-        loads = min(loads, inputs + weights_once + max(1, steps.count - 1) * search.totals.spill_cycles)
-        input_ring, weight_ring = _ring_bytes(machine, positions, channels, work, steps.depth, steps.count)
+        loads = min(loads, inputs + weights_once + max(1, steps.trips - 1) * search.totals.spill_cycles)
+        input_ring, weight_ring = _ring_bytes(machine, positions, channels, work, steps.depth, steps.trips)
         room = work.room_bytes * parts  # Each core holds only its part of what is kept.
         input_panel, weight_panel = work.input_bytes * terms, work.weight_bytes * terms
         if input_panel + weight_ring * parts <= room:  # Positions outermost.
