@@ -24,12 +24,18 @@ NOC_BOUND_SHARE = 0.25  # With the network busier than this, the mapper may have
 @internal
 def start_bounds(machine: Record, model: ScheduleInput, bounds: np.ndarray) -> None:
     for number in range(len(model.kernels)):
-        kernel, bound = model.kernels[number], bounds[number]
-        bound.cycles, bound.bus_cycles = machine.launch_cycles, 0.0
-        if kernel.kind != HOST_TRIP:
-            bound.bus_cycles = least_dram_cycles(machine, model.least_bytes[number])
-            on_the_bus = machine.launch_cycles + with_latency(machine, bound.bus_cycles)
-            bound.cycles = max(least_kernel_cycles(machine, kernel), on_the_bus)
+        bounds[number].cycles, bounds[number].bus_cycles = first_bounds(machine, model, number)
+
+
+@inlined
+def first_bounds(machine: Record, model: ScheduleInput, number: int) -> tuple[float, float]:
+    """A kernel's cycles and those on the bus, by formula. Unlike the raised ones, they hold on any network."""
+    kernel = model.kernels[number]
+    if kernel.kind == HOST_TRIP:
+        return machine.launch_cycles, 0.0
+    bus_cycles = least_dram_cycles(machine, model.least_bytes[number])
+    on_the_bus = machine.launch_cycles + with_latency(machine, bus_cycles)
+    return max(least_kernel_cycles(machine, kernel), on_the_bus), bus_cycles
 
 
 @inlined

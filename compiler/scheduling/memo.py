@@ -7,7 +7,7 @@ import numpy as np
 
 from compiler.mapper.search import SOLUTION, Budget, budget_beside, fits_in, had_room_of, map_kernel
 from compiler.mapper.workspace import Workspace
-from compiler.scheduling.kernel_bounds import KERNEL_BOUND, raise_bounds
+from compiler.scheduling.kernel_bounds import KERNEL_BOUND, first_bounds, raise_bounds
 from compiler.scheduling.schedule_input import STRIPE_HEIGHTS, ScheduleInput
 from simulator.program import NONE
 from simulator.support.jit import inlined, internal
@@ -78,8 +78,10 @@ def map_further(
     facts, index = model.kernel_facts[kernel], memo.solution_count[0]
     memo.solution_count[0] += 1
     room = _most_room(machine, facts) if memo.latest[kernel] == NONE else budget
-    solution, bus_cycles = memo.solutions[index], memo.bounds[kernel].bus_cycles
-    map_kernel(machine, model.kernels[kernel], facts.shape, room, cycles, bus_cycles, work, solution)
+    solution, least = memo.solutions[index], (cycles, memo.bounds[kernel].bus_cycles)
+    if machine.noc_cycles_per_byte > 0:  # The mapper stops at its bound, so that must be a true one.
+        least = first_bounds(machine, model, kernel)
+    map_kernel(machine, model.kernels[kernel], facts.shape, room, least[0], least[1], work, solution)
     solution.next, memo.latest[kernel] = memo.latest[kernel], index
     if room.total_bytes == machine.sram_bytes:
         raise_bounds(machine, model, kernel, solution.outcome, memo.bounds)
