@@ -28,8 +28,8 @@ from simulator.units.host_link import host_cycles
 from simulator.units.noc import remote_cycles
 from simulator.units.systolic_array import array_latency_cycles, lay_out
 
-# What is known of a kernel before any size or speed is.
-KERNEL_FACTS = record_type(
+# What a kernel moves, as far as it is known before any size or speed is.
+KERNEL_TRAFFIC = record_type(
     [
         ("shape", "i8"),  # Kernels that differ only in where their operands lie have one.
         ("table", "i8"),  # Of its traffic, or NONE if no budget changes that.

@@ -4,9 +4,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from compiler.bounds.kernels import KERNEL_FACTS
+from compiler.bounds.kernels import KERNEL_TRAFFIC
 from compiler.bounds.traffic import COLUMNS, ROWS, Rules, traffic_table
-from compiler.loop_nest.kernel import HOST_TRIP, KERNEL, MATRIX, PER_CHANNEL, least_elements
+from compiler.loop_nest.kernel import HOST_TRIP, MATRIX, PER_CHANNEL, least_elements
 from compiler.scheduling.schedule_input import PREFETCHED, STREAMED, ScheduleInput
 from simulator.program import NONE
 
@@ -31,16 +31,13 @@ class BoundTables(NamedTuple):
 
 
 def shapes_of(model: ScheduleInput) -> Shapes:
-    kernels = np.zeros(len(model.kernels), KERNEL)
-    for name in {*(KERNEL.names or ())} - {"dram_bytes_each", "resident_bytes_each"}:
-        kernels[name] = model.kernels[name]
-    _, examples, of_kernel = np.unique(kernels.view(f"V{KERNEL.itemsize}"), return_index=True, return_inverse=True)
-    return Shapes(kernels[examples], of_kernel, of_kernel[model.kernel_of[0, :, STREAMED]])
+    examples, of_kernel = np.unique(model.kernel_facts["shape"], return_inverse=True)
+    return Shapes(model.kernels[examples], of_kernel, of_kernel[model.kernel_of[0, :, STREAMED]])
 
 
 def tabulate(model: ScheduleInput, shapes: Shapes, rules: Rules, known: TrafficTables) -> BoundTables:
     """`known` keeps each kernel's table, since most kernels are the same under every `Target`."""
-    kernels, facts = model.kernels, np.zeros(len(model.kernels), KERNEL_FACTS)
+    kernels, facts = model.kernels, np.zeros(len(model.kernels), KERNEL_TRAFFIC)
     elements = least_elements(kernels)
     size_bytes = elements * kernels["dram_bytes_each"] * (kernels["peers"] == 0)[:, None]
     is_tiled = (kernels["kind"] == MATRIX) & (np.delete(size_bytes, PER_CHANNEL, axis=1).sum(axis=1) > 0)
