@@ -16,6 +16,7 @@ from simulator.hardware import Hardware
 PEERS = Path(__file__).parent / "peers"
 ZIGZAG_NAMES = {"resnet18": "resnet18", "mobilenet_v2": "mobilenetv2", "alexnet": "alexnet"}
 POINT = (32, 192, 16)  # Array side, KiB of SRAM, and DRAM bytes a cycle.
+ROUNDS = 5  # Over the whole space, so that a busy moment of the machine does not make one point the worst.
 SPACE = list(
     itertools.product((8, 16, 32, 64, 128), (32, 64, 128, 256, 512, 1024, 2048, 4096, 8192), (4, 8, 16, 32, 64))
 )
@@ -67,7 +68,8 @@ def main() -> None:
         workload = load_workload(model)
         dse.simulate(workload, Hardware())  # Loads the code, and fuses the model once.
         ours = point_s(workload, POINT, repeats=51)
-        space = {point: point_s(workload, point, repeats=3) for point in SPACE}
+        rounds = [times_s(workload, (hardware_at(*point) for point in SPACE)) for _ in range(ROUNDS)]
+        space = dict(zip(SPACE, map(statistics.median, zip(*rounds, strict=True)), strict=True))
         worst = max(space, key=space.__getitem__)
         print(f"{model}: {ours * 1e3:.2f} ms at {POINT}; over {len(SPACE)} points, ", end="")
         print(f"median {statistics.median(space.values()) * 1e3:.2f} ms, worst {space[worst] * 1e3:.2f} ms at {worst}")

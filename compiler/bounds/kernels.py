@@ -52,7 +52,11 @@ def time_shape(machine: Record, kernel: Record, times: Record) -> None:
     if array_cycles > 0 and not kernel.may_use_vector:
         # The last fold does not wait for a further block. That takes up to a shift off the array's latency.
         times.drain_cycles = machine.drain_cycles if machine.overlap_drain and not machine.holds_sums else 0.0
-        latency_cycles = array_latency_cycles(machine) if _streams_set_the_pace(machine, kernel) else times.drain_cycles
+        latency_cycles = times.drain_cycles
+        if _streams_set_the_pace(machine, kernel):
+            latency_cycles = array_latency_cycles(machine)
+        elif _is_fed_slowly(machine, kernel) and not machine.overlap_tiles:  # The array empties while it waits.
+            latency_cycles = 0.0
         times.drained_cycles = max(array_cycles + latency_cycles, vector_cycles + times.drain_cycles)
 
 
@@ -95,10 +99,15 @@ def _sees_pixels(kernel: Record) -> bool:
 
 
 @inlined
+def _is_fed_slowly(machine: Record, kernel: Record) -> bool:
+    """Whether the array may have to wait for the SRAM's port or for converters."""
+    return machine.sram_cycles_per_byte > 0 or kernel.conversion_ops[INPUT] + kernel.conversion_ops[WEIGHT] > 0
+
+
+@inlined
 def _streams_set_the_pace(machine: Record, kernel: Record) -> bool:
     """Whether the bound on the array's time is that of its streams alone, with no wait for anything."""
-    is_fed = machine.sram_cycles_per_byte > 0 or kernel.conversion_ops[INPUT] + kernel.conversion_ops[WEIGHT] > 0
-    if kernel.kind != MATRIX or is_fed or machine.strided_slowdown > 1:
+    if kernel.kind != MATRIX or _is_fed_slowly(machine, kernel) or machine.strided_slowdown > 1:
         return False
     terms = kept_terms(kernel, kernel.size[REDUCTION] * taps_of(kernel))
     return lay_out(machine, positions_of(kernel.size), terms, kernel.size[CHANNEL])[2] >= machine.shift_cycles

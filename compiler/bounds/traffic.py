@@ -139,13 +139,29 @@ def _fill(kernel: Record, rules: Rules, table: np.ndarray) -> float:
                     if roomy_bytes == 0:  # The first tile is the whole kernel.
                         whole = _whole(size[REDUCTION])
                         roomy_bytes = 1 + _footprint_bytes(kernel, rules, positions, tile, KEEPS_NOTHING, whole)
-                    for order in range(SPILLS + rules.spills if rules.keeps else 1):
-                        _try_reductions(kernel, rules, positions, tile, order, roomy_bytes, table)
+                    _try_orders(kernel, rules, positions, tile, roomy_bytes, table)
                     channels = _next(cut_channels, channels)
                 width = _next(size[WIDTH], width)
             height = _next(size[HEIGHT], height)
         batch = _next(size[BATCH], batch)
     return roomy_bytes
+
+
+@inlined
+def _try_orders(
+    kernel: Record, rules: Rules, positions: Positions, tile: OutputTile, roomy_bytes: float, table: np.ndarray
+) -> None:
+    """Most tiles do not improve the table even with the least traffic in the least room."""
+    least_traffic = _traffic(kernel, rules, positions, tile, KEEPS_BOTH, _whole(kernel.size[REDUCTION]))
+    if not _is_better(least_traffic, table[row_of(roomy_bytes, tile.own_bytes)]):
+        return
+    # To keep an operand helps only if it is loaded, and another tile needs it.
+    reuses_inputs = kernel.dram_bytes_each[INPUT] > 0 and tile.channels.trips > 1 and kernel.size[CHANNEL] > 1
+    reuses_weights = kernel.dram_bytes_each[WEIGHT] > 0 and positions.trips > 1
+    helps = (True, reuses_weights, reuses_inputs, reuses_inputs and reuses_weights, reuses_weights and rules.spills)
+    for order in range(len(helps) if rules.keeps else 1):
+        if helps[order]:
+            _try_reductions(kernel, rules, positions, tile, order, roomy_bytes, table)
 
 
 @internal

@@ -39,6 +39,7 @@ def warming_up(serving: bool, by_token: bool = False) -> Iterator[Callable[[Call
 
         def wait(say: Callable[[str], None]) -> None:
             assert process.stderr
+            _warm_up_bounds()  # Here, as this process would only wait.
             for line in process.stderr:
                 say(line.decode(errors="replace").rstrip())
 
@@ -46,6 +47,13 @@ def warming_up(serving: bool, by_token: bool = False) -> Iterator[Callable[[Call
             yield wait
         finally:
             process.kill()
+
+
+def _warm_up_bounds() -> None:
+    """Only the driver runs these."""
+    from compiler.warm_up import warm_up_bounds
+
+    warm_up_bounds()
 
 
 def _mark(*wanted: bool) -> Path:
@@ -57,8 +65,6 @@ def _mark(*wanted: bool) -> Path:
 if __name__ == "__main__":
     asked = [word == "1" for word in sys.argv[1:]]
     warm_up(*asked)
-    from compiler.warm_up import warm_up_bounds  # Only the driver runs these.
-
-    warm_up_bounds()
+    _warm_up_bounds()
     with contextlib.suppress(OSError):
         _mark(*asked).touch()

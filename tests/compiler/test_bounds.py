@@ -88,6 +88,10 @@ def test_the_engine_never_goes_under_a_bound(build, count):
     assert ratios[len(ratios) // 2] < 1.6  # A bound of 0 would be true too.
 
 
+def test_an_array_that_waits_for_its_port_has_emptied_by_then():
+    assert min(ratios_to_the_bounds(transformer, 1034)) >= 1
+
+
 def plan_bounds(workload, hardware):
     return bounds_of(workload, target_of(hardware)).of_plans(machines_of(hardware))[0]
 
