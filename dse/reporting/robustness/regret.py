@@ -53,10 +53,12 @@ def verdict_of(answers: Answers, recommended: int) -> Verdict:
 
 def shortfall(scores: np.ndarray, front: np.ndarray) -> np.ndarray:
     """For each design, the most by which one of `front` is better in every objective; negative if none is."""
-    worst = np.full(len(scores), -np.inf)
-    for rival in front:
-        worst = np.maximum(worst, _relative(scores, rival).min(axis=1))
-    return worst
+    worst, by_objective = np.full(len(scores), -np.inf), np.ascontiguousarray(scores.T)
+    with np.errstate(invalid="ignore", over="ignore"):  # As `_relative`, which is slow for a front of hundreds.
+        for rival in front[:, :, None]:
+            shares = (by_objective - rival) / np.maximum(np.abs(rival), TINY)
+            np.maximum(worst, np.fmin.reduce(shares), out=worst)
+    return np.nan_to_num(worst, nan=np.inf, posinf=1e300) if len(front) else worst
 
 
 def risk(regrets: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
