@@ -16,6 +16,7 @@ from dse.study.load_suite import load_suite
 from dse.study.provenance import code_digest
 from simulator.hardware import Hardware
 from simulator.keys import Value
+from simulator.support.atomic_write import write_atomically
 from simulator.support.cache_folder import cache_folder
 
 RETIMED_DESIGNS = 200
@@ -156,10 +157,8 @@ def enumerate_space(experiment: Experiment) -> EnumeratedSpace:
         points = list(map(designs.point, rows[designs.fits(rows)].tolist()))
         print(f"simulating the {len(points):,} designs of {experiment.name} that fit", file=sys.stderr)
         path.parent.mkdir(parents=True, exist_ok=True)
-        (unfinished := path.with_suffix(".partial")).write_bytes(
-            pickle.dumps({point: _simulate(suite, point) for point in points})
-        )
-        unfinished.replace(path)
+        content = pickle.dumps({point: _simulate(suite, point) for point in points})
+        write_atomically(path, lambda draft: draft.write_bytes(content))
     table = pickle.loads(path.read_bytes())
     outcomes, seconds = ({point: each[column] for point, each in table.items()} for column in range(2))
     return EnumeratedSpace(suite, outcomes, seconds)

@@ -32,7 +32,7 @@ def fits_memory(summary: PreparedSummary, hardware: Hardware, plan: int | None =
 
 def resident_kib(summary: PreparedSummary) -> int:
     """What each core's SRAM must hold beside its tiles. It is 0 unless the memory is flash."""
-    return math.ceil(summary.schedule_input.stack_bytes.sum(axis=2).max(axis=1, initial=0).min() / 1024)
+    return math.ceil(summary.schedule_input.peak_stack_bytes().min() / 1024)
 
 
 def why_memory_is_short(summary: PreparedSummary, hardware: Hardware, plan: int | None = None) -> str:

@@ -218,7 +218,7 @@ def _tabulate(model: ScheduleInput, cores: int) -> Roofline:
     own = least_bytes[np.where(prefetched == NONE, streamed, prefetched)]
     movable = np.minimum(least_bytes[streamed] - own, model.layer_stats["prefetch_bytes"]).min(axis=0)
     # A design takes any plan that fits, so each rung of the ladder gets the least of itself and all below it.
-    heights = model.stack_bytes.sum(axis=2).max(axis=1, initial=0)
+    heights = model.peak_stack_bytes()
     rungs = np.argsort(heights[: model.plain_plans], kind="stable")
     own = np.minimum.accumulate(own[rungs])
 

@@ -12,7 +12,7 @@ from compiler.bounds.tables import BoundTables, Shapes
 from compiler.bounds.traffic import PLAIN_BYTES, column_of, row_of
 from compiler.roofline import ROUNDING_CYCLES
 from compiler.scheduling.cascade_time import bus_times, cascade_cycles, stripe_budget
-from compiler.scheduling.prefetch import prefetch_cycles, tile_budget
+from compiler.scheduling.prefetch import is_overfull, most_resident_bytes, prefetch_cycles, tile_budget
 from compiler.scheduling.schedule_input import PREFETCHED, STREAMED, STRIPE_HEIGHTS, ScheduleInput
 from simulator.program import NONE
 from simulator.support.jit import compiled, inlined, internal
@@ -67,7 +67,7 @@ def _bound_plans(
             known.cascades[cascade].cycles = _UNKNOWN
         bound.cycles = bound.dram_bytes = np.inf
         for plan in range(len(model.kernel_of) - 1, -1, -1):
-            if tables.pool_bytes[plan] <= min(machine.resident_limit_bytes, machine.input_buffer_bytes):
+            if tables.pool_bytes[plan] <= most_resident_bytes(machine):
                 _lower_to_plan(machine, model, tables, known, plan, bound)
         bound.cycles += machine.start_cycles - ROUNDING_CYCLES * layers
         bound.dram_bytes /= machine.compression
@@ -95,7 +95,7 @@ def _lower_to_plan(
         for state in range(PREFETCHED + 1):
             for next_state in range(may_prefetch + 1 if costs[state] < np.inf else 0):
                 budget = tile_budget(machine, model, plan, layer, state, next_state)
-                if machine.sram_bytes - budget.total_bytes > machine.resident_limit_bytes or budget.weight_bytes < 0:
+                if is_overfull(machine, budget):
                     continue
                 kernel = model.kernel_of[plan, layer, state]
                 times = _kernel(machine, model, tables, known, kernel, budget.total_bytes)

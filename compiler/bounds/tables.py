@@ -57,9 +57,7 @@ def tabulate(model: ScheduleInput, shapes: Shapes, rules: Rules, known: TrafficT
         if (key := kernels[index].tobytes()) not in known:
             known[key] = traffic_table(kernels[index], rules)
         facts["roomy_bytes"][index], traffic[number] = known[key]
-    return BoundTables(
-        facts, traffic, model.stack_bytes.sum(axis=2).max(axis=1, initial=0), *_distinct_layers(model, is_tiled)
-    )
+    return BoundTables(facts, traffic, model.peak_stack_bytes(), *_distinct_layers(model, is_tiled))
 
 
 def _distinct_layers(model: ScheduleInput, is_tiled: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

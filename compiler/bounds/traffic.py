@@ -26,11 +26,11 @@ from compiler.loop_nest.kernel import (
     WEIGHT,
     WIDTH,
     has_epilogue,
-    input_extent,
     input_tile,
     output_tile,
-    positions_of,
+    outputs_of,
     taps_of,
+    typical_extent,
     weight_tile,
 )
 from simulator.data_types import ACCUMULATOR_BYTES
@@ -222,14 +222,9 @@ def _next(size: int, cut: Cut) -> Cut:
 def _positions(kernel: Record, batch: Cut, height: Cut, width: Cut) -> Positions:
     tile_pixels, pixels = float(batch.smallest), float(kernel.size[BATCH])
     for axis, cut in ((HEIGHT, height), (WIDTH, width)):
-        tile_pixels *= min(_extent(kernel, axis, cut.smallest), cut.smallest * kernel.window[axis - HEIGHT])
+        tile_pixels *= min(typical_extent(kernel, axis, cut.smallest), cut.smallest * kernel.window[axis - HEIGHT])
         pixels *= _pixels_along(kernel, axis, cut.trips)
     return Positions(batch, height, width, batch.trips * height.trips * width.trips, tile_pixels, pixels)
-
-
-@inlined
-def _extent(kernel: Record, axis: int, tile: int) -> int:
-    return input_extent(kernel, axis, 0 if tile == kernel.size[axis] else -1, tile)
 
 
 @inlined
@@ -270,8 +265,8 @@ def _output_tile(kernel: Record, rules: Rules, positions: Positions, channels: C
     own_bytes = sums_bytes * (buffers if has_epilogue(kernel) else 1)
     own_bytes += 0.0 if rules.results_in_place else buffers * elements * (each[OUTPUT] + each[ELEMENTWISE_INPUT])
     run = output_tile(kernel, OUTPUT, groups, batch.largest, height.largest, width.largest, many_channels)[1]
-    stores = _plus(Traffic(0.0, 0.0, 0.0), kernel, rules, OUTPUT, _outputs(kernel), run)
-    stores = _plus(stores, kernel, rules, ELEMENTWISE_INPUT, _outputs(kernel), run)
+    stores = _plus(Traffic(0.0, 0.0, 0.0), kernel, rules, OUTPUT, outputs_of(kernel), run)
+    stores = _plus(stores, kernel, rules, ELEMENTWISE_INPUT, outputs_of(kernel), run)
     return OutputTile(channels, tiles, own_bytes, sums_bytes, stores)
 
 
@@ -304,8 +299,8 @@ def _traffic(
     if not rules.stages:
         terms = ceil_div(size[REDUCTION], reduction.trips)
         height, width = (
-            _extent(kernel, HEIGHT, positions.height.largest),
-            _extent(kernel, WIDTH, positions.width.largest),
+            typical_extent(kernel, HEIGHT, positions.height.largest),
+            typical_extent(kernel, WIDTH, positions.width.largest),
         )
         input_run = input_tile(kernel, groups, positions.batch.largest, height, width, terms)[1]
         weight_run = weight_tile(kernel, groups, channels, terms)[1]
@@ -316,13 +311,8 @@ def _traffic(
     total = _plus(
         _plus(tile.stores, kernel, rules, INPUT, inputs, input_run), kernel, rules, WEIGHT, weights, weight_run
     )
-    spilled_bytes = 2 * ACCUMULATOR_BYTES * _outputs(kernel) * (reduction.trips - 1) if order == SPILLS else 0.0
+    spilled_bytes = 2 * ACCUMULATOR_BYTES * outputs_of(kernel) * (reduction.trips - 1) if order == SPILLS else 0.0
     return Traffic(total.size_bytes + spilled_bytes, total.padded_bytes + spilled_bytes, total.runs)
-
-
-@inlined
-def _outputs(kernel: Record) -> float:
-    return float(kernel.size[GROUP] * positions_of(kernel.size)) * kernel.size[CHANNEL]
 
 
 @inlined

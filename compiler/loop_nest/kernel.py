@@ -106,6 +106,11 @@ def positions_of(size: np.ndarray) -> int:
 
 
 @inlined
+def outputs_of(kernel: Record) -> float:
+    return float(kernel.size[GROUP] * positions_of(kernel.size)) * kernel.size[CHANNEL]
+
+
+@inlined
 def taps_of(kernel: Record) -> int:
     """The points of the sliding window."""
     return kernel.window[0] * kernel.window[1]
@@ -149,6 +154,12 @@ def input_extent(kernel: Record, axis: int, start: int, size: int) -> int:
         high = min(high, kernel.input_size[side])
     spanned = max(0, min(high - low, kernel.input_size[side]))
     return spanned if kernel.reads_gaps else min(spanned, expanded)
+
+
+@inlined
+def typical_extent(kernel: Record, axis: int, tile: int) -> int:
+    """The input rows or columns of a tile. No tile along the axis reads more."""
+    return input_extent(kernel, axis, 0 if tile == kernel.size[axis] else -1, tile)
 
 
 @inlined

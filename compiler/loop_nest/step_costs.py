@@ -28,6 +28,7 @@ from compiler.loop_nest.kernel import (
     density_of,
     has_epilogue,
     kept_terms,
+    outputs_of,
     positions_of,
     taps_of,
 )
@@ -123,10 +124,9 @@ def dram_latencies(machine: Record, kernel: Record) -> float:
 @inlined
 def vector_elements(kernel: Record) -> float:
     """What the kernel's `simple_ops` and `special_ops` are done on: its outputs, or attention's visible scores."""
-    size = kernel.size
     if kernel.kind == ATTENTION:
-        return size[GROUP] * kernel.visible_scores
-    return float(size[GROUP] * positions_of(size)) * size[CHANNEL]
+        return kernel.size[GROUP] * kernel.visible_scores
+    return outputs_of(kernel)
 
 
 @inlined

@@ -19,7 +19,17 @@ The factors of a family are the products of those of its axes.
 
 from typing import NamedTuple
 
-from compiler.loop_nest.kernel import BATCH, CHANNEL, GROUP, HEIGHT, REDUCTION, WIDTH, input_extent, positions_of
+from compiler.loop_nest.kernel import (
+    BATCH,
+    CHANNEL,
+    GROUP,
+    HEIGHT,
+    REDUCTION,
+    WIDTH,
+    input_extent,
+    positions_of,
+    typical_extent,
+)
 from compiler.loop_nest.step_costs import compute_cycles
 from simulator.support.arithmetic import ceil_div
 from simulator.support.jit import inlined, internal
@@ -67,8 +77,8 @@ def measure_positions(machine: Record, kernel: Record, on_vector: bool, split: i
     groups, channels, reduction = kernel.size[GROUP], kernel.size[CHANNEL], kernel.size[REDUCTION]
     full_cycles = _cycles(machine, kernel, on_vector, groups, positions, channels, reduction)
     choice.split_axis = _axis_to_split(kernel, tile, split)
-    choice.input_height = _typical_extent(kernel, HEIGHT, choice.middle)
-    choice.input_width = _typical_extent(kernel, WIDTH, choice.inner)
+    choice.input_height = typical_extent(kernel, HEIGHT, choice.middle)
+    choice.input_width = typical_extent(kernel, WIDTH, choice.inner)
     choice.trips = 1
     choice.data_scale = choice.input_scale = choice.active_cores = choice.time_scale = 1.0
     for axis in range(BATCH, WIDTH + 1):
@@ -150,12 +160,6 @@ def _axis_to_split(kernel: Record, tile: tuple[int, int, int], split: int) -> in
 
 
 @inlined
-def _typical_extent(kernel: Record, axis: int, tile: int) -> int:
-    """The input rows or columns of a tile. No tile along the axis reads more."""
-    return input_extent(kernel, axis, 0 if tile == kernel.size[axis] else -1, tile)
-
-
-@inlined
 def _input_tiles(kernel: Record, axis: int, tile: int) -> float:
     """All the input along an axis, halos included, in typical tiles. The first and the last leave out the padding."""
     tiles = ceil_div(kernel.size[axis], tile)
@@ -163,7 +167,7 @@ def _input_tiles(kernel: Record, axis: int, tile: int) -> float:
         return 1.0
     last_start = (tiles - 1) * tile
     ends = input_extent(kernel, axis, 0, tile) + input_extent(kernel, axis, last_start, kernel.size[axis] - last_start)
-    return tiles - 2 + ends / _typical_extent(kernel, axis, tile)
+    return tiles - 2 + ends / typical_extent(kernel, axis, tile)
 
 
 @internal

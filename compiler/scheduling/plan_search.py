@@ -24,7 +24,7 @@ from compiler.mapper.workspace import Workspace, start_design
 from compiler.scheduling.cascade_time import cascade_cost, map_stripes_further
 from compiler.scheduling.kernel_bounds import start_bounds
 from compiler.scheduling.memo import Memo, look_up, map_further
-from compiler.scheduling.prefetch import prefetch_cycles, tile_budget
+from compiler.scheduling.prefetch import is_overfull, most_resident_bytes, prefetch_cycles, tile_budget
 from compiler.scheduling.residency import BOTTOM, TOP
 from compiler.scheduling.schedule_input import PREFETCHED, STREAMED, ScheduleInput
 from simulator.program import NONE
@@ -151,7 +151,7 @@ def _fits(machine: Record, stacks: np.ndarray) -> bool:
     tallest = 0
     for layer in range(len(stacks)):
         tallest = max(tallest, stacks[layer, BOTTOM] + stacks[layer, TOP])
-    return tallest <= min(machine.resident_limit_bytes, machine.input_buffer_bytes)
+    return tallest <= most_resident_bytes(machine)
 
 
 @inlined
@@ -211,7 +211,7 @@ def _best_edge(
         if costs[state] == np.inf:
             continue
         budget = tile_budget(machine, model, SMALLEST_PLAN if relaxed else plan, layer, state, next_state)
-        if machine.sram_bytes - budget.total_bytes > machine.resident_limit_bytes or budget.weight_bytes < 0:
+        if is_overfull(machine, budget):
             continue
         kernel = model.kernel_of[plan, layer, state]
         index, cycles, bus_cycles = NONE, memo.bounds[kernel].cycles, memo.bounds[kernel].bus_cycles

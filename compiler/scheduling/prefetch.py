@@ -69,6 +69,18 @@ def tile_budget(
 
 
 @inlined
+def most_resident_bytes(machine: Record) -> int:
+    """Of the tensors that a plan keeps in SRAM during any one layer."""
+    return min(machine.resident_limit_bytes, machine.input_buffer_bytes)
+
+
+@inlined
+def is_overfull(machine: Record, budget: Budget) -> bool:
+    """Whether more is set aside beside the tiles than the SRAM, or its buffer for weights, may hold."""
+    return machine.sram_bytes - budget.total_bytes > machine.resident_limit_bytes or budget.weight_bytes < 0
+
+
+@inlined
 def _stack_height(model: ScheduleInput, plan: int, layer: int, end: int, prefetched: int, next_prefetched: int) -> int:
     stacks = model.stack_bytes[plan]
     owner, has_weights = (layer, prefetched) if layer % 2 == end else (layer + 1, next_prefetched)

@@ -68,6 +68,10 @@ class ScheduleInput(NamedTuple):
     stripes: np.ndarray  # [layer of a cascade, height]
     transfers: np.ndarray
 
+    def peak_stack_bytes(self) -> np.ndarray:
+        """For each plan: both stacks together, in the layer where they are tallest."""
+        return self.stack_bytes.sum(axis=2).max(axis=1, initial=0)
+
 
 def tabulate(
     graph: Graph,

@@ -8,8 +8,8 @@ import shlex
 from pathlib import Path
 
 from dse.experiment_file.fields import MAX_NAME_CHARACTERS
+from dse.experiment_file.reading import shipped_experiments
 from dse.experiment_file.schema import SCHEMA_PATH, schema_text
-from dse.shipped import shipped_folder
 from simulator.errors import InputError
 
 DEFAULT_NAME = "experiment.yaml"
@@ -51,9 +51,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(arguments: argparse.Namespace) -> None:
     path = _experiment_path(arguments.path)
-    text = TEMPLATE.format(schema=SCHEMA_PATH.name, name=_yaml_name(path.stem))
-    if arguments.like is not None:
-        text = _copy_of_shipped(arguments.like, _yaml_name(path.stem))
+    name = _yaml_name(path.stem)
+    if arguments.like is None:
+        text = TEMPLATE.format(schema=SCHEMA_PATH.name, name=name)
+    else:
+        text = _copy_of_shipped(arguments.like, name)
     try:
         path.parent.mkdir(parents=True, exist_ok=True)
         if not _write_new(path, text):
@@ -66,7 +68,7 @@ def run(arguments: argparse.Namespace) -> None:
 
 def _copy_of_shipped(shipped: str, name: str) -> str:
     """Under a name of its own, so that its results do not go to the shipped one's folder."""
-    files = {file.stem: file for file in sorted(shipped_folder("experiments").glob("*.yaml"))}
+    files = {file.stem: file for file in shipped_experiments()}
     if shipped not in files:
         raise InputError(f"--like: no shipped experiment is named {shipped!r}; choose one of {', '.join(files)}")
     text = re.sub(r"^name: .*", lambda _: f"name: {name}", files[shipped].read_text("utf-8"), count=1, flags=re.M)

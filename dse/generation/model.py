@@ -10,6 +10,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
+import numpy as np
+
 from compiler.workload import Kind, Op, Workload
 from dse.generation.template import Sizes, Template, with_integers
 from simulator.errors import InputError
@@ -74,6 +76,11 @@ class GeneratingModel:
             inside = (part for part, block in enumerate(self.blocks, 1) if f"{module}.".startswith(f"{block}."))
             parts.append(next(inside, len(self.blocks) + 1 if parts and parts[-1] else 0))
         return parts
+
+    @property
+    def runs_of_parts(self) -> np.ndarray:
+        """How often a step runs each part, as `parts_of` numbers them."""
+        return np.array([1, *np.bincount(self.layers, minlength=len(self.blocks)), 1])
 
     def remembered(self, key: Hashable, make: Callable[[], Value]) -> Value:
         """What follows from this model alone is made once. It is not saved or sent."""

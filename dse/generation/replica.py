@@ -159,9 +159,8 @@ class Replica:
             )
         counts = np.array([rows[name] for name in COUNTS], float).T
         early = compilation.summary.schedule_input.layer_stats["prefetch_bytes"] * compilation.choices["prefetched"]
-        counts[:, _GROWS_WITH_EXPERTS] += (early - np.append(early[1:], 0))[
-            :, None
-        ]  # Weights count where they are used.
+        # Weights count where they are used.
+        counts[:, _GROWS_WITH_EXPERTS] += (early - np.append(early[1:], 0))[:, None]
         counts *= shares * split.tensor
         figures = np.hstack([_cycles_by_part(compilation, facts) * cycle_s, counts])
         repeats = self._repeats[:, facts.parts]
@@ -181,8 +180,12 @@ class Replica:
 
 def _keep_weights_in_their_parts(compilation: Compilation, facts: Facts) -> None:
     """Parts run different numbers of times, so a part's first layer streams the weights that the one before brought."""
-    rows, choices, machine = compilation.rows, compilation.choices, machine_of(compilation.hardware)
-    for layer in np.flatnonzero((np.diff(facts.parts) > 0) & (choices["prefetched"][1:] > 0)) + 1:
+    rows, choices = compilation.rows, compilation.choices
+    firsts = np.flatnonzero((np.diff(facts.parts) > 0) & (choices["prefetched"][1:] > 0)) + 1
+    if not len(firsts):
+        return
+    machine = machine_of(compilation.hardware)
+    for layer in firsts:
         size_bytes = compilation.summary.schedule_input.layer_stats[layer]["prefetch_bytes"]
         bus_cycles = size_bytes * machine["dram_cycles_per_byte"]
         choices["prefetched"][layer] = 0

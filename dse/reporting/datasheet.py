@@ -10,9 +10,8 @@ from dse.reporting.wording import listed, memory_name, setting
 from dse.units import dollars, quantity, rounded_text, size
 from simulator.cost.area import area_mm2
 from simulator.cost.energy import idle_power_w
-from simulator.cost.price import cost_by_part_usd
+from simulator.cost.price import bought_gib, cost_by_part_usd
 from simulator.cost.voltage import supply_v
-from simulator.devices.memories import MEMORIES
 from simulator.hardware import Hardware
 
 if TYPE_CHECKING:
@@ -73,10 +72,9 @@ def process_text(hardware: Hardware) -> str:
 def price_text(hardware: Hardware) -> str:
     parts = cost_by_part_usd(hardware, area_mm2(hardware))
     texts = {part: f"{part} {dollars(usd)}" for part, usd in parts.items()}
-    memory = MEMORIES[hardware.dram_type]
-    least_gib = hardware.dram_gb_s / memory.gb_s * memory.least_gib
-    if hardware.dram_gib is not None and least_gib > 1.01 * hardware.dram_gib:  # More is charged than was asked for.
-        texts["memory"] += f" for the {setting('dram_gib', least_gib)} that this bandwidth comes with"
+    charged_gib = bought_gib(hardware)
+    if hardware.dram_gib is not None and charged_gib > 1.01 * hardware.dram_gib:  # More is charged than was asked for.
+        texts["memory"] += f" for the {setting('dram_gib', charged_gib)} that this bandwidth comes with"
     return f"{dollars(sum(parts.values()))} ({', '.join(texts.values())})"
 
 

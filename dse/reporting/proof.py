@@ -13,7 +13,7 @@ WIDE_GAP = 0.02  # Past this, the statement says how to narrow it.
 def stopped_at_gap(study: Study) -> bool:
     """Whether the study has proved the gap that it was to stop at, so that more trials would not be run."""
     goal = study.experiment.stop_at_gap
-    return goal is not None and study.best is not None and study.proven_gap is not None and study.proven_gap <= goal
+    return goal is not None and study.best is not None and study.proof.reaches(goal)
 
 
 def how_to_search_on(study: Study) -> str:

@@ -20,7 +20,7 @@ def cost_by_part_usd(hardware: Hardware, total_mm2: float, technology: Technolog
     dies_per_good_die = (1 + defects / DEFECT_CLUSTERING) ** DEFECT_CLUSTERING
     chip_usd = {
         "die": technology.wafer_usd * _share_of_wafer(die_mm2) * dies_per_good_die,
-        "memory": technology.dram_usd_per_gib * _bought_gib(hardware),
+        "memory": technology.dram_usd_per_gib * bought_gib(hardware),
     }
     if not may_have_links(hardware):
         return chip_usd
@@ -38,7 +38,7 @@ def _share_of_wafer(die_mm2: float) -> float:
     return die_mm2 / (math.pi * WAFER_MM**2 / 4) * math.e ** (8**0.5 * at_most(die_mm2**0.5 / WAFER_MM, 1.0))
 
 
-def _bought_gib(hardware: Hardware) -> float:
+def bought_gib(hardware: Hardware) -> float:
     """Bandwidth comes with capacity: the usual dies where none is given, and never less than the smallest."""
     memory = MEMORIES[hardware.dram_type]
     channels = hardware.dram_gb_s / memory.gb_s

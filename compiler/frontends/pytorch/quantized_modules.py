@@ -125,7 +125,6 @@ _REAL: dict[str, Callable[[_Call], Any]] = {
 
 
 @functools.cache
-@functools.cache
 def has_real_form(op: private.Operator) -> bool:
     signature = private.signature_of(op)
     is_quantized = signature.namespace in ("quantized", "_quantized") or (

@@ -167,6 +167,6 @@ class TokenPrior:
         model, target = self._model, target_of(self._stand_in)
         workload = shard_of(model, Split(), sizes, experts_used(model, sizes.batch * sizes.new)[0][0]).workload
         roofline, parts = roofline_of(workload, target), model.parts_of(summary_of(workload, target).layer_names)
-        repeats = np.array([1, *np.bincount(model.layers, minlength=len(model.blocks)), 1])[parts]
+        repeats = model.runs_of_parts[parts]
         counts = np.bincount(roofline.classes, repeats).astype(np.int64)
         return roofline._replace(layer_counts=counts), float(roofline.layer_stats["macs"].astype(float) @ counts)

@@ -1,7 +1,7 @@
 """What no design of a box can beat with one model: its least time and counts, and whether it can fit at all."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -42,10 +42,7 @@ def of_workload(workload: Workload, hardware: Hardware, machines: np.ndarray) ->
         _of_variant(workload, target, hardware, machines) for target in compile_variants(workload, target_of(hardware))
     ]
     cycles, counts, size_bytes, figures = zip(*variants, strict=True)
-    least_counts, least_figures = (
-        {name: np.min([one[name] for one in each], axis=0) for name in each[0]} for each in (counts, figures)
-    )
-    return Least(np.min(cycles, axis=0), least_counts, min(size_bytes), least_figures)
+    return Least(np.min(cycles, axis=0), _least_of_each(counts), min(size_bytes), _least_of_each(figures))
 
 
 def of_language(model: GeneratingModel, request: Request, hardware: Hardware, machines: np.ndarray) -> Least:
@@ -81,7 +78,8 @@ def may_fit(size_bytes: Any, hardware: Hardware) -> Any:
 
 def _of_variant(workload: Workload, target: Target, hardware: Hardware, machines: np.ndarray) -> Least:
     summary, bounds = summary_of(workload, target), bounds_of(workload, target)
-    figures = {"weights_bytes": footprint_on(summary, hardware)[WEIGHTS] / hardware.chips}
+    footprint_bytes = footprint_on(summary, hardware)
+    figures = {"weights_bytes": footprint_bytes[WEIGHTS] / hardware.chips}
     if asks_for_split(hardware):
         plans, size_bytes = roofline_of(workload, target).bounds(machines), figures["weights_bytes"]
         # Replicas and stages each start their own batches, so one batch may follow another sooner than it is done.
@@ -89,30 +87,28 @@ def _of_variant(workload: Workload, target: Target, hardware: Hardware, machines
         figures |= {"footprint_bytes": size_bytes, "interval_s": interval_cycles}
     else:
         plans, size_bytes = bounds.of_plans(machines), stored_bytes(summary, hardware)
-        figures |= {
-            "footprint_bytes": sum(footprint_on(summary, hardware).values()),
-            "least_sram_kib": resident_kib(summary),
-        }
+        figures |= {"footprint_bytes": sum(footprint_bytes.values()), "least_sram_kib": resident_kib(summary)}
     counts = _counts(bounds.of_work(machines), np.nan_to_num(plans["dram_bytes"], posinf=0))
     return Least(plans["cycles"].clip(0), counts, size_bytes, figures)
 
 
 def _of_step(model: GeneratingModel, sizes: Sizes, target: Target, machines: np.ndarray) -> dict[str, np.ndarray]:
     """COUNTS and cycles: the longer of its computing, and of bringing its weights and its cache over the bus."""
+    shard = shard_of(model, Split(), sizes, experts_used(model, sizes.batch * sizes.new)[0][0])
+    variants = []
+    for variant in compile_variants(shard.workload, target):
+        facts, bounds = facts_of(model, shard, variant), bounds_of(shard.workload, variant)
+        runs = model.runs_of_parts[facts.parts]
+        work = bounds.of_work(machines, runs)
+        lasting_bytes = facts.read_bytes[:, WEIGHTS_PART] + facts.read_bytes[:, CACHE_PART]
+        size_bytes = float(runs @ np.minimum(lasting_bytes, bounds.layer_bytes))
+        cycles = np.maximum(work["computing_cycles"], size_bytes * machines["dram_cycles_per_byte"])
+        variants.append(_counts(work, np.full(len(machines), size_bytes)) | {"cycles": cycles})
+    return _least_of_each(variants)
 
-    def variants() -> Iterator[dict[str, np.ndarray]]:
-        shard = shard_of(model, Split(), sizes, experts_used(model, sizes.batch * sizes.new)[0][0])
-        runs = np.array([1, *np.bincount(model.layers, minlength=len(model.blocks)), 1])
-        for variant in compile_variants(shard.workload, target):
-            facts, bounds = facts_of(model, shard, variant), bounds_of(shard.workload, variant)
-            work = bounds.of_work(machines, runs[facts.parts])
-            lasting_bytes = facts.read_bytes[:, WEIGHTS_PART] + facts.read_bytes[:, CACHE_PART]
-            size_bytes = float(runs[facts.parts] @ np.minimum(lasting_bytes, bounds.layer_bytes))
-            cycles = np.maximum(work["computing_cycles"], size_bytes * machines["dram_cycles_per_byte"])
-            yield _counts(work, np.full(len(machines), size_bytes)) | {"cycles": cycles}
 
-    found = list(variants())
-    return {name: np.min([each[name] for each in found], axis=0) for name in found[0]}
+def _least_of_each(variants: Sequence[dict[str, Any]]) -> dict[str, Any]:
+    return {name: np.min([variant[name] for variant in variants], axis=0) for name in variants[0]}
 
 
 def _counts(work: np.ndarray, dram_bytes: np.ndarray) -> dict[str, np.ndarray]:
